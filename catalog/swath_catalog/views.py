@@ -1,0 +1,99 @@
+"""DuckDB views over one snapshot of the catalog table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import duckdb
+
+# Versions count up from 1, so a row is current unless the next version exists. Parquet statistics
+# make that cheap while few items have a second version.
+_BASE = """
+create temp view _rows as from read_parquet([{files}]);
+create temp view _current as
+    from _rows r anti join (from _rows where version > 1) n
+        on n.collection = r.collection and n.id = r.id and n.version = r.version + 1
+    where not r.deleted;
+"""
+
+# An output is stale when an input has changed or gone, when a new item has arrived where it would
+# have been read, or when an input is itself stale. A stale model does not outdate its outputs:
+# it stays in use until it is retrained.
+_STALE = """
+create temp view lineage as
+    select collection, id, i.role, i.collection as input_collection, i.id as input_id,
+           i.fingerprint as input_fingerprint
+    from (select collection, id, unnest(inputs) as i from _current);
+create temp view _stale as
+    with recursive
+    reads as materialized (from lineage),
+    outdated(collection, id) as (
+        (
+            select r.collection, r.id from reads r anti join _current c
+                on c.collection = r.input_collection and c.id = r.input_id
+                and c.fingerprint = r.input_fingerprint
+            union
+            select o.collection, o.id
+            from (select collection, id, unnest(watches) as w from _current) o
+            join _current c on c.collection = o.w.collection and c.place = o.w.place
+            anti join reads r on r.collection = o.collection and r.id = o.id
+                and r.input_collection = c.collection and r.input_id = c.id
+            where c.kind = 'raster' and c.datetime
+                between coalesce(o.w.start, c.datetime) and coalesce(o.w."end", c.datetime)
+        )
+        union
+        select r.collection, r.id from reads r join outdated s
+            on r.input_collection = s.collection and r.input_id = s.id
+        where r.role <> 'model'
+    )
+    from outdated;
+"""
+
+_PUBLIC = """
+create temp view items as
+    select id, collection, kind, datetime, end_datetime, st_geomfromwkb(geometry) as geometry,
+           west, south, east, north, cloud_cover, properties::json as properties,
+           assets::json as assets, fingerprint, version, committed,
+           (collection, id) in (select (collection, id) from _stale) as stale
+    from _current;
+create temp view history as
+    select id, collection, kind, version, committed, deleted, fingerprint, datetime,
+           properties::json as properties, assets::json as assets
+    from _rows;
+create temp view class_stats as
+    select collection, id, datetime, end_datetime, unnest(from_json(
+        properties::json -> '$."swath:class_stats"',
+        '[{"class": "integer", "name": "varchar", "count": "bigint", "hectares": "double"}]'
+    ), recursive := true)
+    from _current where kind in ('map', 'labels', 'points');
+create temp view metrics as
+    select collection, id, properties::json ->> '$."swath:model"' as model,
+           properties::json ->> '$."swath:split"' as split, unnest(from_json(
+        properties::json -> '$."swath:metrics"',
+        '[{"metric": "varchar", "class": "integer", "name": "varchar", "value": "double"}]'
+    ), recursive := true)
+    from _current where kind in ('model', 'evaluation');
+"""
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """An in-memory database that works in UTC and never downloads an extension."""
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    connection.execute("set global timezone = 'UTC'; set enable_progress_bar = false")
+    return connection
+
+
+def create(
+    connection: duckdb.DuckDBPyConnection, files: Sequence[str], *, public: bool = False
+) -> None:
+    """Define `_rows` and `_current` over these files and, if `public`, the documented views."""
+    script = _BASE.format(files=", ".join(map(_path_literal, files)))
+    if public:
+        script += _STALE + _PUBLIC
+    connection.execute(script)
+
+
+def _path_literal(path: str) -> str:
+    # read_parquet treats *, ? and [ as patterns, and brackets make them plain characters.
+    escaped = "".join(f"[{char}]" if char in "*?[" else char for char in path)
+    return "'" + escaped.replace("'", "''") + "'"

@@ -1,0 +1,176 @@
+"""The steps of a pipeline file: their keys, what they read and write, and the call behind each."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from swath import options
+from swath.export.files import Exported, check_format
+from swath.jobs import Report
+from swath.options import as_value_error
+from swath.workspace import Workspace
+from swath_catalog.item import MODELS, check_name
+
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+
+
+def resolve(text: str, folder: Path) -> str:
+    """Fill in `${NAME}` and `${NAME:-default}`, and count a relative path from `folder`.
+
+    A path that starts in a variable counts from the working directory, as it does in the shell.
+    """
+
+    def fill(match: re.Match[str]) -> str:
+        if (value := os.environ.get(match[1]) or match[2]) is None:
+            raise ValueError(f"The environment variable {match[1]} is not set.")
+        return value
+
+    leading = _VARIABLE.match(text)
+    base = Path.cwd() if leading and os.environ.get(leading[1]) else folder
+    filled = _VARIABLE.sub(fill, text)
+    return filled if "://" in filled else os.path.normpath(base / Path(filled).expanduser())
+
+
+def _resolved(text: str, info: ValidationInfo) -> str:
+    return resolve(text, info.context["folder"] if info.context else Path.cwd())
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(_resolved)]
+Name = Annotated[str, as_value_error(check_name)]
+ModelName = Annotated[str, as_value_error(partial(check_name, what="model"))]
+
+
+class Step(options.Options):
+    @property
+    def title(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def reads(self) -> dict[str, str]:
+        """By key: the collections, and models as `models/NAME`, that must exist first."""
+        return {}
+
+    @property
+    def writes(self) -> str | None:
+        return None
+
+    def run(self, workspace: Workspace) -> Report | Exported:
+        raise NotImplementedError
+
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
+
+
+class Ingest(Step, options.Ingest):
+    sources: Annotated[
+        list[Location],
+        BeforeValidator(lambda v: [v] if isinstance(v, str) else v),
+        Field(min_length=1),
+    ]
+    collection: Name
+
+    @property
+    def title(self) -> str:
+        return f"ingest {self.collection}"
+
+    @property
+    def writes(self) -> str:
+        return self.collection
+
+    def run(self, workspace: Workspace) -> Report:
+        return workspace.ingest(**self.arguments())
+
+
+class Train(Step, options.TrainCrops):
+    stage: Literal["crops"]
+    collection: Name
+    labels: Name
+    name: ModelName
+    retrain: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"train {self.name}"
+
+    @property
+    def reads(self) -> dict[str, str]:
+        return {"collection": self.collection, "labels": self.labels}
+
+    @property
+    def writes(self) -> str:
+        return f"{MODELS}/{self.name}"
+
+    def run(self, workspace: Workspace) -> Report:
+        return workspace.train(**self.arguments())
+
+
+class Predict(Step, options.Selection):
+    model: ModelName
+    collection: Name
+    to: Name
+
+    @property
+    def title(self) -> str:
+        return f"predict {self.to}"
+
+    @property
+    def reads(self) -> dict[str, str]:
+        return {"model": f"{MODELS}/{self.model}", "collection": self.collection}
+
+    @property
+    def writes(self) -> str:
+        return self.to
+
+    def run(self, workspace: Workspace) -> Report:
+        return workspace.predict(**self.arguments())
+
+
+class Evaluate(Step, options.Evaluate):
+    output: Name
+    truth: Name
+
+    @property
+    def title(self) -> str:
+        return f"evaluate {self.output}"
+
+    @property
+    def reads(self) -> dict[str, str]:
+        return {"output": self.output, "truth": self.truth}
+
+    def run(self, workspace: Workspace) -> Report:
+        return workspace.evaluate(**self.arguments())
+
+
+class Export(Step):
+    collection: Name
+    item: str | None = None
+    output: Annotated[Location, as_value_error(lambda path: check_format(Path(path)))]
+    bands: options.Names | None = None
+    overwrite: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"export {self.collection}"
+
+    @property
+    def reads(self) -> dict[str, str]:
+        return {"collection": self.collection}
+
+    def run(self, workspace: Workspace) -> Exported:
+        name = f"{self.collection}/{self.item}" if self.item else self.collection
+        return workspace.export(name, self.output, bands=self.bands, overwrite=self.overwrite)
+
+
+STEPS: dict[str, type[Step]] = {
+    "ingest": Ingest,
+    "train": Train,
+    "predict": Predict,
+    "evaluate": Evaluate,
+    "export": Export,
+}

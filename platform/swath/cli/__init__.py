@@ -1,0 +1,71 @@
+"""The command line. It has no logic of its own, and imports the rest only on use."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.metadata import entry_points, version
+from typing import Annotated
+
+import typer
+
+from swath.cli import data, models, queries
+from swath_catalog.errors import SwathError
+
+app = typer.Typer(
+    name="swath",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"swath {version('swath')}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    context: typer.Context,
+    workspace: Annotated[
+        str | None,
+        typer.Option(
+            "--workspace",
+            "-w",
+            metavar="FOLDER",
+            help="The workspace. Default: SWATH_WORKSPACE, else ./workspace.",
+        ),
+    ] = None,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Satellite, UAV and LiDAR files into a queryable catalog, and models over it."""
+    context.obj = workspace
+
+
+for _command in (
+    *(data.ingest, queries.search, queries.sql, queries.show),
+    *(models.predict, models.evaluate, data.export),
+):
+    app.command()(_command)
+app.add_typer(models.train, name="train")
+for _plugin in entry_points(group="swath.commands"):
+    app.command(_plugin.name)(_plugin.load())
+
+
+def main() -> None:
+    try:
+        app()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except SwathError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(
+            f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}"
+        )

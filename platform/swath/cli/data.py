@@ -1,0 +1,86 @@
+"""Commands that bring files in and take them out."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+import typer
+
+from swath.cli.common import Collection, say, tell, workspace
+
+
+def ingest(
+    context: typer.Context,
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or globs.")
+    ],
+    collection: Collection,
+    kind: Annotated[
+        Literal["raster", "points", "labels"] | None,
+        typer.Option(help="What the files are. Only labels cannot be told from the file."),
+    ] = None,
+    datetime: Annotated[
+        str | None,
+        typer.Option(metavar="DATE", help="When they were acquired, or when labels hold."),
+    ] = None,
+    bands: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B", help="The bands to keep, or a name for each of a file's bands."
+        ),
+    ] = None,
+    scale: Annotated[
+        float | None, typer.Option(help="Physical value = stored value x scale + offset.")
+    ] = None,
+    offset: Annotated[float | None, typer.Option(help="See --scale.")] = None,
+    assume_crs: Annotated[
+        str | None, typer.Option(metavar="CRS", help="The CRS of files that declare none.")
+    ] = None,
+    class_names: Annotated[
+        str | None, typer.Option(metavar="1=wheat,2=maize", help="Names for the codes of labels.")
+    ] = None,
+) -> None:
+    """Store rasters, labels and point clouds as catalog items."""
+    from swath.jobs import BatchError
+
+    try:
+        report = workspace(context).ingest(
+            sources,
+            collection,
+            kind=kind,
+            datetime=datetime,
+            bands=bands,
+            scale=scale,
+            offset=offset,
+            assume_crs=assume_crs,
+            class_names=class_names,
+        )
+    except BatchError as error:
+        if error.report.items:
+            tell(collection, error.report)
+        raise
+    tell(collection, report)
+
+
+def export(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="COLLECTION[/ITEM]")],
+    output: Annotated[
+        str,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A .tif, .laz or .las file. Several items each get their id added to the name.",
+        ),
+    ],
+    bands: Annotated[str | None, typer.Option(metavar="A,B", help="Only these bands.")] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Also replace files that Swath did not write.")
+    ] = False,
+) -> None:
+    """Write items as COG or LAZ files, and print their paths."""
+    result = workspace(context).export(name, output, bands=bands, overwrite=overwrite)
+    print(*result.paths, sep="\n")
+    if result.unchanged:
+        say(f"{len(result.unchanged)} of these were up to date already.")

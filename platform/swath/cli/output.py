@@ -1,0 +1,141 @@
+"""Results on stdout, as aligned tables, JSON or CSV."""
+
+from __future__ import annotations
+
+import csv
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import duckdb
+
+Json = dict[str, Any]
+
+_WIDEST = 80  # characters of a table cell
+
+
+def print_json(document: object) -> None:
+    print(
+        json.dumps(_plain(document), ensure_ascii=False, indent=2 if sys.stdout.isatty() else None)
+    )
+
+
+def print_relation(relation: duckdb.DuckDBPyRelation, format: str) -> None:
+    """Geometry comes out as WKT, and JSON columns stay JSON."""
+    names, types = relation.columns, [str(kind) for kind in relation.types]
+    columns = (
+        f"st_astext(#{n})" if kind.startswith("GEOMETRY") else f"#{n}"
+        for n, kind in enumerate(types, 1)
+    )
+    rows: Iterable[Sequence[Any]] = relation.project(", ".join(columns)).fetchall()
+    if format == "json":
+        rows = (
+            [
+                json.loads(v) if v and kind == "JSON" else v
+                for v, kind in zip(row, types, strict=True)
+            ]
+            for row in rows
+        )
+    print_rows(names, rows, format)
+
+
+def print_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], format: str = "table") -> None:
+    if format == "json":
+        keys = [
+            f"{name}_{names[:n].count(name)}" if name in names[:n] else name
+            for n, name in enumerate(names)
+        ]
+        print_json([dict(zip(keys, row, strict=True)) for row in rows])
+    elif format == "csv":
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerows(map(_spreadsheet_cell, row) for row in (names, *rows))
+    else:
+        _print_table(names, list(rows))
+
+
+def scores(properties: Json) -> Json:
+    """An item's metrics, with those of each class together."""
+    found: Json = {"split": properties["swath:split"]}
+    classes: dict[int, Json] = {}
+    for row in properties["swath:metrics"]:
+        if "class" in row:
+            entry = classes.setdefault(row["class"], {"class": row["class"], "name": row["name"]})
+            entry[row["metric"]] = row["value"]
+        else:
+            found[row["metric"]] = row["value"]
+    return found | {"classes": list(classes.values()), "confusion": properties["swath:confusion"]}
+
+
+def print_scores(properties: Json) -> None:
+    if "swath:metrics" not in properties:
+        return
+    found = scores(properties)
+    print(
+        f"Overall accuracy {found['overall_accuracy']:.3f}, macro F1 {found['macro_f1']:.3f}, "
+        f"kappa {found['kappa']:.3f} on {found['samples']} pixels ({found['split']})"
+    )
+    print_rows(list(found["classes"][0]), [list(entry.values()) for entry in found["classes"]])
+
+
+def _print_table(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    from rich.cells import cell_len  # Korean and Chinese characters are two columns wide
+
+    columns = []
+    for number, name in enumerate(names):
+        values = [row[number] for row in rows]
+        numeric = any(type(value) in (int, float, Decimal) for value in values)
+        cells = [_table_cell(value) for value in (name, *_aligned(values))]
+        width = max(map(cell_len, cells))
+        cells.insert(1, "-" * width)
+        padded = ((cell, " " * (width - cell_len(cell))) for cell in cells)
+        columns.append([pad + cell if numeric else cell + pad for cell, pad in padded])
+    for line in zip(*columns, strict=True):
+        print("  ".join(line).rstrip())
+
+
+def _aligned(values: Sequence[Any]) -> list[Any]:
+    """Floats with as many decimals as the column needs, up to four, or more if all are small."""
+    floats = [value for value in values if isinstance(value, float) and math.isfinite(value)]
+    largest = max(map(abs, floats), default=0)
+    if not floats or largest >= 1e15 or 0 < largest < 1e-3:
+        return list(values)
+    decimals = max(len(f"{value:.4f}".rstrip("0").partition(".")[2]) for value in floats)
+    return [f"{value:.{decimals}f}" if isinstance(value, float) else value for value in values]
+
+
+def _table_cell(value: Any) -> str:
+    text = "".join(char if char.isprintable() else " " for char in _text(value))
+    return text[: _WIDEST - 3] + "..." if len(text) > _WIDEST and sys.stdout.isatty() else text
+
+
+def _spreadsheet_cell(value: Any) -> str:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if formula else _text(value)
+
+
+def _text(value: Any) -> str:
+    plain = _plain(value)
+    if plain is None:
+        return ""
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+
+
+def _plain(value: Any) -> Any:
+    """As JSON can hold it."""
+    if isinstance(value, dict):
+        return {str(key): _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, datetime | date):
+        return value.isoformat().replace("+00:00", "Z")
+    if isinstance(value, bytes):
+        return value.hex()
+    return value if value is None or isinstance(value, str | int) else str(value)

@@ -1,0 +1,104 @@
+"""Commands that read the catalog."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from swath.cli import output
+from swath.cli.common import Bbox, BboxCrs, Datetime, workspace
+from swath_catalog.errors import SwathError
+
+if TYPE_CHECKING:
+    from swath_catalog.item import Item
+
+Format = Annotated[Literal["table", "json", "csv"], typer.Option()]
+
+
+def search(
+    context: typer.Context,
+    collection: Annotated[
+        str | None, typer.Option("--collection", "-c", metavar="NAME", help="Default: all.")
+    ] = None,
+    bbox: Bbox = None,
+    bbox_crs: BboxCrs = None,
+    datetime: Datetime = None,
+    filter: Annotated[
+        str | None, typer.Option(metavar="CQL2", help='Such as "eo:cloud_cover < 20".')
+    ] = None,
+    format: Format = "table",
+) -> None:
+    """Find items by place, time and properties."""
+    opened = workspace(context)
+    items = opened.search(
+        collection, bbox=bbox, bbox_crs=bbox_crs, datetime=datetime, filter=filter
+    )
+    if format == "json":
+        from swath_catalog import stac
+
+        output.print_json(stac.item_collection(items, opened.root))
+    else:
+        _print_items(items, format)
+
+
+def sql(
+    context: typer.Context,
+    query: Annotated[str, typer.Argument(metavar="QUERY")],
+    format: Format = "table",
+) -> None:
+    """Query the views items, lineage, class_stats, metrics and history with DuckDB."""
+    import duckdb
+
+    relation = workspace(context).sql(query)
+    try:
+        output.print_relation(relation, format)
+    except duckdb.Error as error:
+        raise SwathError(str(error)) from None
+
+
+def show(
+    context: typer.Context,
+    name: Annotated[str | None, typer.Argument(metavar="[COLLECTION[/ITEM]]")] = None,
+    format: Annotated[Literal["table", "json"], typer.Option(help="json is STAC.")] = "table",
+) -> None:
+    """Summarise the workspace, a collection or an item."""
+    from swath.cli import summaries
+
+    opened = workspace(context)
+    name = name and name.rstrip("/")
+    document = opened.show(name)
+    if format == "json":
+        output.print_json(document)
+    elif not name:
+        summaries.print_collections(document["collections"])
+    elif "/" in name:
+        summaries.print_item(document)
+    else:
+        summaries.print_collection(document)
+        items = opened.search(name)
+        if len(items) == 1:
+            summaries.print_item(opened.show(str(items[0].key)))
+        else:
+            _print_items(items[:20], "table")
+            if items[20:]:
+                print(f"... and {len(items) - 20} more: swath search -c {name}")
+
+
+def _print_items(items: list[Item], format: str) -> None:
+    from swath_catalog.times import rfc3339
+
+    rows = [
+        (
+            i.collection,
+            i.id,
+            i.kind,
+            rfc3339(i.datetime),
+            i.properties.get("eo:cloud_cover"),
+            i.stale,
+        )
+        for i in items
+    ]
+    output.print_rows(
+        ["collection", "id", "kind", "datetime", "cloud_cover", "stale"], rows, format
+    )

@@ -1,0 +1,1 @@
+"""Files for GIS tools: one module per format, and the export step over them."""

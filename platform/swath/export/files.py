@@ -1,0 +1,110 @@
+"""The export step: which files to write, and writing each one whole or not at all."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from swath import progress
+from swath.export import cog, laz
+from swath.store import raster
+from swath_catalog.errors import SwathError
+from swath_catalog.item import Item, fingerprint
+
+_VERSION = 1
+_FORMATS = {".tif": raster.KINDS, ".tiff": raster.KINDS, ".laz": ("points",), ".las": ("points",)}
+
+
+@dataclass(slots=True)
+class Exported:
+    written: list[Path] = field(default_factory=list)
+    unchanged: list[Path] = field(default_factory=list)
+
+    @property
+    def paths(self) -> list[Path]:
+        return sorted(self.written + self.unchanged)
+
+
+@dataclass(frozen=True, slots=True)
+class _File:
+    path: Path
+    mark: str
+    write: Callable[[Path, str], None]
+
+
+def check_format(output: Path) -> tuple[str, ...]:
+    """The kinds of item that a file of this name can hold."""
+    if output.suffix.lower() not in _FORMATS or output.name.lower().endswith(".copc.laz"):
+        raise SwathError(
+            f"Cannot export to '{output.name}'. End the name in .tif for rasters, "
+            "or in plain .laz or .las for points."
+        )
+    return _FORMATS[output.suffix.lower()]
+
+
+def export(
+    root: Path, items: Sequence[Item], output: Path, *, bands: Sequence[str] | None, overwrite: bool
+) -> Exported:
+    """One item goes to `output`; of several, each gets its id added to the name."""
+    kinds = check_format(output)
+    if not (chosen := [item for item in items if item.kind in kinds]):
+        raise SwathError(
+            f"'{items[0].collection}' holds {items[0].kind} items, which a {output.suffix} file "
+            "cannot. Rasters export to .tif, and points to .laz."
+        )
+    files = [
+        file
+        for item in chosen
+        for file in _files(root, item, _beside(output, item.id) if chosen[1:] else output, bands)
+    ]
+    mark_of = laz.mark_of if "points" in kinds else cog.mark_of
+    marks = {f.path: mark_of(f.path) for f in files if f.path.is_file() and f.path.stat().st_size}
+    if not overwrite and (foreign := [path for path, mark in marks.items() if mark is None]):
+        raise SwathError(
+            f"{foreign[0]} exists, and Swath did not write it. "
+            "Choose another name, or use --overwrite."
+        )
+    result = Exported()
+    with progress.bar("Exporting", len(files)) as advance:
+        for file in files:
+            if marks.get(file.path) == file.mark and not overwrite:
+                result.unchanged.append(file.path)
+            else:
+                _replace(file)
+                result.written.append(file.path)
+            advance(1)
+    return result
+
+
+def _files(root: Path, item: Item, path: Path, bands: Sequence[str] | None) -> list[_File]:
+    def mark(names: Sequence[str]) -> str:
+        return fingerprint("export", _VERSION, names, item.fingerprint)
+
+    if item.kind == "points":
+        return [_File(path, mark([]), partial(laz.write, root, item))]
+    return [
+        _File(
+            _beside(path, layers[0].band.name) if number else path,
+            mark([layer.band.name for layer in layers]),
+            partial(cog.write, item, layers),
+        )
+        for number, layers in enumerate(cog.parts(raster.layers_of(root, item.assets), bands))
+    ]
+
+
+def _beside(path: Path, word: str) -> Path:
+    return path.with_stem(f"{path.stem}_{word}")
+
+
+def _replace(file: _File) -> None:
+    file.path.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.path.with_name(f".{secrets.token_hex(4)}{file.path.suffix}")
+    try:
+        draft.touch()  # an unwritable folder fails here, with a plain error
+        file.write(draft, file.mark)
+        draft.replace(file.path)
+    finally:
+        draft.unlink(missing_ok=True)

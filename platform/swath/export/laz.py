@@ -1,0 +1,38 @@
+"""LAS and LAZ, with the source's header, records and point order."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import laspy
+
+from swath import progress
+from swath.store import las_records
+from swath.store.points import Cloud
+from swath_catalog.item import Item
+
+_USER = "swath"
+
+
+def write(root: Path, item: Item, path: Path, mark: str) -> None:
+    with laspy.open(root / item.assets["header"]["href"]) as template:
+        header = template.header
+    header.vlrs = [vlr for vlr in header.vlrs if vlr.user_id != _USER]
+    header.vlrs.append(laspy.VLR(_USER, 1, "Export fingerprint", mark.encode()))
+    with (
+        las_records.writing(path, header, header.evlrs or ()) as writer,
+        progress.bar(item.id, item.properties["pc:count"]) as advance,
+    ):
+        for columns in Cloud.open(root, item).runs():
+            writer.write_points(las_records.from_columns(columns, header))
+            advance(len(columns["X"]))
+
+
+def mark_of(path: Path) -> str | None:
+    """What `write` marked a file with, or None if it is not Swath's."""
+    try:
+        with laspy.open(path) as file:
+            records = file.header.vlrs.get_by_id(_USER)
+    except (laspy.LaspyException, ValueError):
+        return None
+    return records[0].record_data.decode(errors="replace") if records else None

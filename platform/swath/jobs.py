@@ -1,0 +1,185 @@
+"""Running a step: plan jobs, run them anywhere, commit what they wrote, plan again on conflict."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from swath import progress
+from swath.store import assets, threads
+from swath_catalog.catalog import Catalog
+from swath_catalog.commit import Change, commit
+from swath_catalog.errors import ConflictError, SwathError
+from swath_catalog.item import Item
+
+_COMMIT_EVERY = 2.0  # seconds; quick jobs share a commit
+_REPLANS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """Writes the assets of one item. It holds names and paths, never pixels."""
+
+    name: str
+    work: Callable[[], Change]
+    exclusive: bool = False  # uses every core or the GPU by itself
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    source: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.message}"
+
+
+class SourceError(SwathError):
+    """One file cannot be used. The rest of its batch goes on without it."""
+
+    def __init__(self, source: object, message: str) -> None:
+        super().__init__(str(source), message)
+        self.failure = Failure(str(source), message)
+
+    def __str__(self) -> str:
+        return str(self.failure)
+
+
+@dataclass(slots=True)
+class Report:
+    """What a step did."""
+
+    written: list[Item] = field(default_factory=list)
+    unchanged: list[Item] = field(default_factory=list)
+    retired: list[Item] = field(default_factory=list)
+    failed: list[Failure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def items(self) -> list[Item]:
+        """The step's current outputs, new or not."""
+        return sorted(self.written + self.unchanged, key=lambda item: (item.datetime, item.id))
+
+    def __str__(self) -> str:
+        replaced = sum(item.version > 1 for item in self.written)
+        counts = {
+            "new": len(self.written) - replaced,
+            "replaced": replaced,
+            "unchanged": len(self.unchanged),
+            "retired": len(self.retired),
+            "failed": len(self.failed),
+        }
+        return ", ".join(f"{n} {what}" for what, n in counts.items() if n) or "nothing to do"
+
+
+class BatchError(SwathError):
+    """Some files failed. The others are committed, and `report` lists both."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.report.failed))
+
+
+@dataclass(slots=True)
+class Plan:
+    jobs: list[Job] = field(default_factory=list)
+    retire: list[Item] = field(default_factory=list)  # with the first commit
+    unchanged: list[Item] = field(default_factory=list)
+    failed: list[Failure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+# A planner is told which sources have failed so far. A runner yields outcomes as they come, and
+# gives SourceErrors back as values.
+Planner = Callable[[set[str]], Plan]
+Runner = Callable[[Sequence[Job]], Generator[Change | SourceError]]
+
+
+def attempt(work: Callable[[], Change]) -> Change | SourceError:
+    try:
+        return work()
+    except SourceError as error:
+        return error
+
+
+def run_here(jobs: Sequence[Job]) -> Generator[Change | SourceError]:
+    if len(jobs) == 1 or concurrency(jobs) == 1:
+        yield from (attempt(job.work) for job in jobs)
+        return
+    pool = ThreadPoolExecutor(concurrency(jobs))
+    try:
+        for future in as_completed([pool.submit(attempt, job.work) for job in jobs]):
+            yield future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def concurrency(jobs: Sequence[Job]) -> int:
+    return 1 if any(job.exclusive for job in jobs) else min(threads.CORES, 4)
+
+
+def execute(catalog: Catalog, planner: Planner, runner: Runner, description: str) -> Report:
+    report = Report()
+    conflicts = 0
+    while True:
+        plan = planner({failure.source for failure in report.failed})
+        report.failed += plan.failed
+        failures = len(report.failed)
+        conflict = None
+        retiring = [Change(retire=plan.retire)] if plan.retire else []
+        if plan.jobs:
+            with closing(runner(plan.jobs)) as outcomes:
+                for changes in _batches(outcomes, report, description, len(plan.jobs)):
+                    conflict = _commit(catalog, retiring + changes, report) or conflict
+                    retiring = []
+        elif retiring:
+            conflict = _commit(catalog, retiring, report)
+        if conflict and (conflicts := conflicts + 1) > _REPLANS:
+            raise conflict
+        if not conflict and len(report.failed) == failures:
+            break
+    written = {item.key: item for item in report.written}
+    report.written = list(written.values())
+    report.unchanged = [item for item in plan.unchanged if item.key not in written]
+    report.notes = plan.notes
+    if report.failed:
+        raise BatchError(report)
+    return report
+
+
+def _batches(
+    outcomes: Iterator[Change | SourceError], report: Report, description: str, total: int
+) -> Iterator[list[Change]]:
+    waiting: list[Change] = []
+    due = time.monotonic() + _COMMIT_EVERY
+    with progress.bar(description, total) as advance:
+        for outcome in outcomes:
+            advance(1)
+            if isinstance(outcome, SourceError):
+                report.failed.append(outcome.failure)
+            else:
+                waiting.append(outcome)
+            if waiting and time.monotonic() > due:
+                yield waiting
+                waiting, due = [], time.monotonic() + _COMMIT_EVERY
+    if waiting:
+        yield waiting
+
+
+def _commit(catalog: Catalog, changes: list[Change], report: Report) -> ConflictError | None:
+    conflict = None
+    for change, result in zip(changes, commit(catalog, changes), strict=True):
+        if isinstance(result, ConflictError):
+            conflict = result
+            for item in change.put:
+                assets.discard(catalog.root, item)
+        else:
+            report.written += result
+            report.retired += change.retire
+    return conflict

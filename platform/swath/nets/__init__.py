@@ -1,0 +1,1 @@
+"""Architectures, the training loop, tiled inference and scores. Needs only torch and NumPy."""

@@ -1,0 +1,23 @@
+"""Where networks run."""
+
+from __future__ import annotations
+
+import os
+
+import torch
+
+
+def pick() -> torch.device:
+    """SWATH_DEVICE if it is set, else CUDA, else MPS, else the CPU."""
+    if name := os.environ.get("SWATH_DEVICE"):
+        return torch.device(name)
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Start a copy to the device; from pinned memory, CUDA overlaps it with computing."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

@@ -1,0 +1,81 @@
+"""The one tiled-inference engine: reading, computing and writing run at the same time."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from swath.nets.device import send
+
+Tile = TypeVar("Tile")
+Context = TypeVar("Context")
+Array = NDArray[Any]
+
+
+class Classify(nn.Module):
+    """Turns logits (n, classes, ...) into class indices and their probability in percent."""
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        probability, index = self.net(x).softmax(1).max(1)
+        return index.int(), (probability * 100).round().to(torch.uint8)
+
+
+def run(
+    net: nn.Module,
+    tiles: Iterable[Tile],
+    read: Callable[[Tile], tuple[Array | None, Context]],
+    write: Callable[[Tile, Context, list[Array] | None], None],
+    *,
+    device: torch.device,
+    readers: int = 2,
+) -> None:
+    """For each tile, `read` an input with its halo, run `net`, and `write` its outputs.
+
+    An input of None skips the network. Writes come in the order of `tiles`, on one thread.
+    At most `readers` + 1 inputs and two outputs are held at a time.
+    """
+    net = net.to(device).eval()
+
+    def load(tile: Tile) -> tuple[Tile, torch.Tensor | None, Context]:
+        data, context = read(tile)
+        return tile, None if data is None else send(torch.from_numpy(data)[None], device), context
+
+    def store(tile: Tile, context: Context, outputs: Iterable[torch.Tensor] | None) -> None:
+        write(tile, context, None if outputs is None else [o[0].cpu().numpy() for o in outputs])
+
+    with (
+        ThreadPoolExecutor(readers) as reading,
+        ThreadPoolExecutor(1) as writing,
+        torch.inference_mode(),
+        # TF32 would make a GPU's map differ from the CPU's.
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+    ):
+        pending: Future[None] | None = None
+        for tile, x, context in _ahead((reading.submit(load, tile) for tile in tiles), readers):
+            outputs = None if x is None else net(x)
+            if pending:
+                pending.result()
+            pending = writing.submit(store, tile, context, outputs)
+        if pending:
+            pending.result()
+
+
+def _ahead(futures: Iterator[Future[Context]], count: int) -> Iterator[Context]:
+    """Results in order, with `count` more always under way."""
+    queue: deque[Future[Context]] = deque()
+    for future in futures:
+        queue.append(future)
+        if len(queue) > count:
+            yield queue.popleft().result()
+    while queue:
+        yield queue.popleft().result()

@@ -1,0 +1,192 @@
+"""The settings of each step, checked the same way for Python, the command line and pipelines."""
+
+from __future__ import annotations
+
+from datetime import date
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from swath_catalog.errors import SwathError
+from swath_catalog.geometry import parse_box
+from swath_catalog.times import Period
+
+
+def as_value_error(check: Any) -> AfterValidator:
+    """Report a SwathError from `check` under the key that it concerns."""
+
+    def validate(value: Any) -> Any:
+        try:
+            check(value)
+        except SwathError as error:
+            raise ValueError(str(error)) from None
+        return value
+
+    return AfterValidator(validate)
+
+
+def _split(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return [value] if isinstance(value, int) else value
+
+
+def _pairs(value: Any) -> Any:
+    if isinstance(value, str):
+        return dict(map(str.strip, part.partition("=")[::2]) for part in value.split(","))  # type: ignore[misc]
+    return value
+
+
+def _period_text(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return "/".join(str(end or "..") for end in value)
+    return str(value) if isinstance(value, date | int) else value
+
+
+def _crs(value: str) -> None:
+    from swath.store.grids import canonical_crs
+
+    canonical_crs(value)
+
+
+def _month_day(value: str) -> str:
+    try:
+        return date.fromisoformat(f"2001-{value}").isoformat()[5:]
+    except ValueError:
+        raise ValueError(f"'{value}' is not a day of every year. Write it as MM-DD.") from None
+
+
+def _odd(value: int) -> int:
+    if value % 2 == 0:
+        raise ValueError(f"{value} is even, and a patch needs a centre pixel. Use an odd size.")
+    return value
+
+
+Listed = BeforeValidator(_split)
+Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Listed]
+Codes = Annotated[tuple[int, ...], Listed]
+When = Annotated[str, BeforeValidator(_period_text), as_value_error(Period.parse)]
+Crs = Annotated[str, BeforeValidator(str), as_value_error(_crs)]
+Odd = Annotated[int, Field(ge=1, le=63), AfterValidator(_odd)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    @classmethod
+    def of(cls, **values: Any) -> Self:
+        """Check keyword arguments, where None stands for the default."""
+        try:
+            return cls(**{key: value for key, value in values.items() if value is not None})
+        except ValidationError as error:
+            lines = (f"{key[0]}: {why}" if key else why for key, why in cls.explain(error))
+            raise SwathError("\n".join(lines)) from None
+
+    @classmethod
+    def explain(cls, error: ValidationError) -> list[tuple[tuple[str | int, ...], str]]:
+        """Each mistake, with the path to its key."""
+        lines = []
+        for mistake in error.errors():
+            key = ".".join(map(str, mistake["loc"]))
+            message = mistake["msg"].removeprefix("Value error, ")
+            if mistake["type"] == "extra_forbidden":
+                close = get_close_matches(key, cls.model_fields, n=1)
+                known = (
+                    f"Did you mean '{close[0]}'?"
+                    if close
+                    else f"Use {', '.join(cls.model_fields)}."
+                )
+                message = f"No such key. {known}"
+            elif mistake["type"] == "missing":
+                message = "This key is required."
+            elif mistake["type"] != "value_error":
+                message = f"{message}, not {mistake['input']!r}."
+            lines.append((mistake["loc"], message))
+        return lines
+
+
+class Ingest(Options):
+    kind: Literal["raster", "points", "labels"] | None = None
+    datetime: When | None = None
+    bands: Names | None = None
+    scale: FiniteFloat | None = None
+    offset: FiniteFloat | None = None
+    assume_crs: Crs | None = None
+    class_names: Annotated[
+        dict[PositiveInt, Annotated[str, Field(min_length=1)]], BeforeValidator(_pairs)
+    ] = {}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.class_names and self.kind != "labels":
+            raise ValueError("class_names: Only labels have classes. Set kind to labels.")
+        if self.kind == "labels" and (self.scale is not None or self.offset is not None):
+            raise ValueError("scale: Labels are codes, and take no scale or offset.")
+        if self.scale == 0:
+            raise ValueError("scale: A scale of 0 would turn every value into the offset.")
+        return self
+
+
+class Selection(Options):
+    """Where and when."""
+
+    bbox_crs: Crs | None = None
+    bbox: Annotated[tuple[float, ...], Listed] | None = None
+    datetime: When | None = None
+
+    @field_validator("bbox")
+    @classmethod
+    def _box(cls, box: tuple[float, ...] | None, info: ValidationInfo) -> Any:
+        try:
+            return (
+                None
+                if box is None
+                else parse_box(box, lonlat=info.data.get("bbox_crs", "") is None)
+            )
+        except SwathError as error:
+            raise ValueError(str(error)) from None
+
+    def where_and_when(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=set(Selection.model_fields))
+
+
+class TrainCrops(Selection):
+    arch: Literal["cnn2d"] = "cnn2d"
+    bands: Names | None = None
+    ignore: Codes = ()
+    season_start: Annotated[str, AfterValidator(_month_day)] | None = None
+    season_days: Annotated[int, Field(ge=1, le=366)] | None = None
+    patch: Odd = 5
+    kernel: Odd = 3
+    filters: Annotated[tuple[PositiveInt, PositiveInt], Listed] = (32, 64)
+    depth: Annotated[int, Field(ge=1, le=50)] = 5
+    epochs: PositiveInt = 30
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.kernel - 1) * self.depth < self.patch - 1:
+            raise ValueError(
+                f"patch: {self.depth} layers with a kernel of {self.kernel} cannot see a patch of "
+                f"{self.patch}. Raise depth or kernel."
+            )
+        if self.season_days and not self.season_start:
+            raise ValueError("season_days: A length needs a start. Set season_start too.")
+        return self
+
+
+class Evaluate(Selection):
+    ignore: Codes = ()

@@ -1,0 +1,87 @@
+"""Lower-case common names for bands, from descriptions, colour tags or the file's name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from swath.store.bands import CLOUD_BANDS, EO_NAMES, SAR_BANDS, Role
+
+_SYNONYMS = {
+    **dict.fromkeys(["clm", "clouds", "cloud_mask", "cloudmask"], "cloud"),
+    **dict.fromkeys(["clp", "cldprb", "msk_cldprb", "cloud_prob"], "cloud_probability"),
+    **dict.fromkeys(["near_infrared", "near_ir", "nearinfrared"], "nir"),
+    **{"red_edge": "rededge", "swir1": "swir16", "swir2": "swir22", "panchromatic": "pan"},
+    **{f"{kind}0_{band}": band for kind in ("sigma", "gamma") for band in SAR_BANDS},
+}
+# Band numbers mean other things on other sensors, so these need a sign of Sentinel-2.
+_SENTINEL2 = {
+    **{"b01": "coastal", "b02": "blue", "b03": "green", "b04": "red", "b05": "rededge1"},
+    **{"b06": "rededge2", "b07": "rededge3", "b08": "nir", "b8a": "nir08", "b09": "nir09"},
+    **{"b10": "cirrus", "b11": "swir16", "b12": "swir22"},
+}
+_INDICES = ("ndvi", "evi", "ndwi", "ndre", "ndmi", "nbr", "lai", "dem", "dsm", "dtm", "chm")
+_WORDS = sorted({*CLOUD_BANDS, *SAR_BANDS, *EO_NAMES, *_INDICES, *_SYNONYMS}, key=len, reverse=True)
+_IN_NAME = re.compile(rf"(?<![^_])({'|'.join(_WORDS)}|b\d\d?|b8a)(?![^_])")
+_RESERVED = re.compile(r"x|y|time|spatial_ref|overview_\d+|grid_\d+")
+_UDM2 = ("snow", "shadow", "haze_light", "haze_heavy", "cloud", "confidence", "udm1")
+
+
+def word(text: str) -> str:
+    name = re.sub(r"\W+", "_", text.lower()).strip("_")[:48]
+    return f"band_{name}" if _RESERVED.fullmatch(name) else _SYNONYMS.get(name, name)
+
+
+def common(names: Sequence[str], path: Path) -> list[str]:
+    words = [word(name) for name in names]
+    if "b8a" in words or re.search(r"(?<![^_])(s2[a-d]?|sentinel_?2[a-d]?)(?![^_])", _stem(path)):
+        return [_SENTINEL2.get(re.sub(r"^b(\d)$", r"b0\1", name), name) for name in words]
+    return words
+
+
+def declared(path: Path, descriptions: Sequence[str | None]) -> list[str]:
+    """The names that the file itself gives, and "" where it gives none."""
+    if len(descriptions) == 8 and "udm2" in _stem(path).split("_"):
+        return ["udm2", *(f"udm2_{name}" for name in _UDM2)]
+    names = common([text or "" for text in descriptions], path)
+    names = ["" if re.fullmatch(r"(band|layer)_?\d+", name) else name for name in names]
+    if names == [""]:
+        # The last such word counts, as in `NDVI_cloud_mask`, but "cloud-free" is no mask.
+        stem = re.sub(
+            r"no_clouds?|clouds?_(free|masked|removed|filled|optimi[sz]ed)", "", _stem(path)
+        )
+        return common(_IN_NAME.findall(stem)[-1:], path) or names
+    return [name if names.count(name) == 1 else "" for name in names]
+
+
+def by_colour(names: Sequence[str], colours: Sequence[str], dtype: str) -> list[str]:
+    """Fill in the missing names. Multispectral files often carry false red, green, blue tags."""
+    plain = dtype == "uint8" or sum(colour != "alpha" for colour in colours) == 3
+    trusted = {"alpha", *EO_NAMES} - (set() if plain else {"red", "green", "blue"})
+    return [
+        name
+        or (colour if colour in trusted and [*names, *colours].count(colour) == 1 else f"band{n}")
+        for n, (name, colour) in enumerate(zip(names, colours, strict=True), 1)
+    ]
+
+
+def role(name: str) -> Role:
+    if name in CLOUD_BANDS:
+        return "cloud"
+    if name == "alpha":
+        return "validity"
+    return "quality" if name.startswith(("udm", "qa_", "qa60")) else "data"
+
+
+def is_sar(names: Sequence[str], path: Path) -> bool:
+    if any(name in SAR_BANDS for name in names):
+        return True
+    optical = any(name in (*EO_NAMES, *CLOUD_BANDS, *_INDICES) for name in names)
+    return not optical and bool(
+        re.search(r"(?<![^_])(s1[a-d]?|sar|sentinel_?1)(?![^_])", _stem(path))
+    )
+
+
+def _stem(path: Path) -> str:
+    return re.sub(r"[\W_]+", "_", path.stem.lower())

@@ -1,0 +1,93 @@
+"""What `--bands`, `--scale`, `--offset` and `--kind labels` do to a file's bands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from swath import options
+from swath.sources import band_names
+from swath.sources.raster import RasterFile
+from swath.store.bands import Band, Category
+from swath_catalog.errors import SwathError
+
+
+def selects(files: Sequence[RasterFile], asked: Sequence[str]) -> bool:
+    """`--bands` picks from a batch that already has all those names, and otherwise names bands."""
+    return all(
+        any(band_names.common([name], file.path)[0] in file.declared for file in files)
+        for name in asked
+    )
+
+
+def apply(file: RasterFile, settings: options.Ingest, *, select: bool) -> RasterFile | None:
+    """The file as it will be stored, or None if it has none of the bands asked for."""
+    bands = list(file.bands)
+    if settings.bands and any(band.role == "data" for band in bands):
+        asked = band_names.common(settings.bands, file.path)
+        bands = _select(bands, asked) if select else _name(file, asked)
+        if all(band.role == "validity" for band in bands):
+            return None
+    if settings.kind == "labels":
+        bands = _as_labels(bands, settings.class_names)
+    else:
+        bands = [_scaled(replace(band, classes=()), settings) for band in bands]
+    # A file's own mask is named after its first band, so that each file of a scene can have one.
+    bands = [
+        replace(band, name=f"{bands[0].name}_mask") if band.source and not band.source[1] else band
+        for band in bands
+    ]
+    mask = next((band.name for band in reversed(bands) if band.role == "validity"), None)
+    bands = [band if band.role == "validity" else replace(band, mask=mask) for band in bands]
+    names = [band.name for band in bands]
+    if "" in names or len(set(names)) < len(names):
+        raise SwathError(
+            f"Its bands would be {', '.join(names)}. Give each its own name in --bands."
+        )
+    return replace(file, bands=tuple(bands))
+
+
+def _select(bands: Sequence[Band], asked: Sequence[str]) -> list[Band]:
+    return [band for band in bands if band.name in asked or band.role in ("cloud", "validity")]
+
+
+def _name(file: RasterFile, asked: Sequence[str]) -> list[Band]:
+    own = [band for band in file.bands if band.source and band.source[1]]
+    for named in (own, [band for band in own if band.role == "data"]):
+        if len(named) != len(asked):
+            continue
+        pairs = list(zip(named, asked, strict=True))
+        if any(b.name != name and b.name in file.declared and b.name in asked for b, name in pairs):
+            break
+        renamed = {
+            band.source: replace(band, name=name, role=band_names.role(name))
+            for band, name in pairs
+        }
+        return [renamed.get(band.source, band) for band in file.bands]
+    if set(asked) <= {band.name for band in own}:
+        return _select(file.bands, asked)
+    raise SwathError(
+        f"It has the bands {', '.join(band.name for band in own)}, and --bands asks for "
+        f"{', '.join(asked)}. Pick from those, or give one name for each, in order."
+    )
+
+
+def _scaled(band: Band, settings: options.Ingest) -> Band:
+    if band.role != "data":
+        return replace(band, scale=None, offset=0.0)
+    if settings.scale is None and settings.offset is None:
+        return band
+    offset = band.offset if settings.offset is None else settings.offset
+    return replace(band, scale=settings.scale or band.scale or 1.0, offset=offset)
+
+
+def _as_labels(bands: Sequence[Band], class_names: dict[int, str]) -> list[Band]:
+    label, *others = (band for band in bands if band.role != "validity")
+    if others:
+        raise SwathError(
+            f"It has {len(others) + 1} bands, and labels have one. Pick it with --bands."
+        )
+    names = {category.value: category.name for category in label.classes} | class_names
+    classes = tuple(Category(value, name, "") for value, name in sorted(names.items()))
+    label = replace(label, name="label", role="classes", scale=None, offset=0.0, classes=classes)
+    return [label, *(band for band in bands if band.role == "validity")]

@@ -1,0 +1,135 @@
+"""Writing one scene or label raster to the store."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import shapely
+from odc.geo.geobox import GeoBox
+
+from swath import progress
+from swath.jobs import SourceError
+from swath.sources.scenes import Scene, validity
+from swath.store import assets, classes, grids, preview, threads
+from swath.store.bands import Band, Category, colours
+from swath.store.footprint import grid_footprint
+from swath.store.geozarr import SHARD
+from swath.store.grids import Array, Window
+from swath.store.raster import Layer, zarr_assets
+from swath.store.writer import RasterWriter
+from swath_catalog.commit import Change
+from swath_catalog.item import Item, Json, Key
+
+Reader = Callable[[Window], Iterator[tuple[Band, Array, Array | None]]]
+
+
+def write(root: Path, collection: str, scene: Scene) -> Change:
+    key = Key(collection, scene.id)
+    with assets.fresh_folder(root, key) as folder:
+        writers = _writers(folder / "data.zarr", scene)
+        _copy(scene, writers)
+        layers = {layer.band.name: layer for w in writers.values() for layer in w.finish()}
+        outlines = [(w.grid, w.outline) for w in writers.values() if w.outline.area]
+        grid = next(iter(writers))
+        footprints = [grid_footprint(*pair) for pair in outlines] or [grid_footprint(grid)]
+        dating = scene.dating
+        properties = {
+            **grids.proj_fields(grid),
+            **assets.SOFTWARE,
+            "swath:place": grids.grid_place(grid),
+            "swath:family": scene.family,
+            "swath:timed": dating.timed,
+            "swath:dated_by": dating.origin,
+            "swath:sources": scene.sources,
+        }
+        if scene.family == "labels":
+            properties |= {"swath:validity": validity(dating), **_describe_classes(layers, scene)}
+        elif (cover := _cloud_cover(list(layers.values()))) is not None:
+            properties["eo:cloud_cover"] = cover
+        preview.draw_raster(layers, picture := folder / "preview.png")
+        item = Item(
+            collection=collection,
+            id=scene.id,
+            kind="labels" if scene.family == "labels" else "raster",
+            fingerprint=scene.fingerprint,
+            geometry=shapely.union_all(footprints),
+            datetime=dating.start,
+            end_datetime=dating.end,
+            properties=properties,
+            assets=zarr_assets(root, layers.values()) | assets.preview_asset(root, picture),
+        )
+    return Change([item], expect={key: scene.current.item.fingerprint} if scene.current else {})
+
+
+def _writers(group: Path, scene: Scene) -> dict[GeoBox, RasterWriter]:
+    """The finest grid with a picture on it is the group itself; any others are groups in it."""
+    by_grid: dict[GeoBox, list[Band]] = {}
+    for band, grid in sorted(scene.bands, key=lambda pair: pair[0].role not in ("data", "classes")):
+        by_grid.setdefault(grid, []).append(band)
+    order = sorted(by_grid, key=lambda g: (by_grid[g][0].role != "data", grids.pixel_size(g)))
+    return {
+        grid: RasterWriter(group / f"grid_{n}" if n > 1 else group, grid, by_grid[grid])
+        for n, grid in enumerate(order, 1)
+    }
+
+
+def _copy(scene: Scene, writers: dict[GeoBox, RasterWriter]) -> None:
+    tasks: list[tuple[RasterWriter, Reader, Window]] = [
+        (writers[file.grid], file.read, window) for file in scene.files for window in file.windows()
+    ]
+    for layer in scene.kept:
+        assert scene.current is not None
+        reader = partial(_stored, layer, scene.current.layers.get(layer.band.mask or ""))
+        tasks += [(writers[layer.grid], reader, shard) for shard in writers[layer.grid].shards]
+
+    def copy(task: tuple[RasterWriter, Reader, Window]) -> None:
+        writer, read, window = task
+        for band, data, mask in read(window):
+            for shard in window.split(SHARD):
+                part = shard.within(window).slices
+                writer.put(band.name, shard, data[part], None if mask is None else mask[part])
+        advance(1)
+
+    with progress.bar(scene.files[0].path.name, len(tasks)) as advance:
+        threads.each(copy, tasks)
+    for file in scene.files:
+        file.source.confirm()
+
+
+def _stored(
+    layer: Layer, mask: Layer | None, window: Window
+) -> Iterator[tuple[Band, Array, Array | None]]:
+    yield layer.band, layer.read(window), mask.read(window) if mask else None
+
+
+def _cloud_cover(layers: Sequence[Layer]) -> float | None:
+    """Cloud and shadow as a percentage of the part of the grid that has a picture."""
+    mask = next((layer for layer in layers if layer.band.role == "cloud"), None)
+    if mask is None:
+        return None
+    shards = list(Window.of(mask.grid).split(SHARD))
+    cloudy = sum(threads.each(lambda shard: int(mask.band.cloudy(mask.read(shard)).sum()), shards))
+    pictures = [layer for layer in layers if layer.band.role == "data"]
+    seen = max(layer.band.statistics["valid_percent"] for layer in pictures or [mask]) / 100
+    return min(100 * cloudy / (mask.grid.height * mask.grid.width * seen), 100.0) if seen else None
+
+
+def _describe_classes(layers: dict[str, Layer], scene: Scene) -> Json:
+    """Give the label band the classes that occur in it."""
+    label = layers["label"]
+    if not (measured := classes.measure(layers)):
+        message = "It has no labelled pixel: all are 0 or nodata. Check the file."
+        raise SourceError(scene.files[0].path, message)
+    names = {category.value: category.name for category in label.band.classes}
+    palette = label.band.palette
+    categories = tuple(
+        Category(
+            code, names.get(code, str(code)), palette[code][:6] if code < len(palette) else colour
+        )
+        for code, colour in zip(measured, colours(list(measured)), strict=True)
+    )
+    layers["label"] = replace(label, band=replace(label.band, classes=categories))
+    return {"swath:class_stats": classes.class_stats(categories, measured)}

@@ -1,0 +1,201 @@
+"""Which raster files form one item, and which item that is."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+import shapely
+from odc.geo.geobox import GeoBox
+
+from swath.jobs import Failure
+from swath.sources.dates import Dating
+from swath.sources.raster import RasterFile
+from swath.store import grids
+from swath.store.bands import Band
+from swath.store.grids import Window
+from swath.store.raster import Layer, Raster, finest
+from swath_catalog.errors import SwathError
+from swath_catalog.item import Json, fingerprint
+
+_VERSION = 1
+# Files of one pass carry the time of the data take or of the tile, which differ by minutes.
+_SAME_PASS = timedelta(minutes=20)
+
+
+@dataclass(slots=True, eq=False)
+class Scene:
+    """An item as it will be: the current version, if any, and the files that join it."""
+
+    family: str
+    grid: GeoBox
+    current: Raster | None = None
+    files: list[RasterFile] = field(default_factory=list)
+    id: str = ""
+
+    @property
+    def kept(self) -> list[Layer]:
+        """Stored bands that no file replaces."""
+        new = [band for file in self.files for band in file.bands]
+        names, sources = {band.name for band in new}, {band.source for band in new}
+        layers = self.current.layers.values() if self.current else ()
+        kept = [it for it in layers if it.band.name not in names and it.band.source not in sources]
+        masks = {layer.band.mask for layer in kept}
+        return [it for it in kept if it.band.role != "validity" or it.band.name in masks]
+
+    @property
+    def bands(self) -> list[tuple[Band, GeoBox]]:
+        new = [(band, file.grid) for file in self.files for band in file.bands]
+        return [(layer.band, layer.grid) for layer in self.kept] + new
+
+    @property
+    def sources(self) -> list[Json]:
+        new = [file.source.record() | file.dating.record() for file in self.files]
+        wanted = {layer.band.source[0] for layer in self.kept if layer.band.source}
+        wanted -= {record["checksum"] for record in new}
+        old = [record for record in self._old_sources if record["checksum"] in wanted]
+        return sorted(old + new, key=lambda record: record["name"])
+
+    @property
+    def _old_sources(self) -> list[Json]:
+        return self.current.item.properties["swath:sources"] if self.current else []
+
+    @property
+    def dating(self) -> Dating:
+        return min(map(Dating.from_record, self.sources), key=lambda d: (not d.timed, d.start))
+
+    @property
+    def fingerprint(self) -> str:
+        dating = self.dating
+        when = None if dating.origin == "file" else [str(dating.start), str(dating.end)]
+        bands = {}
+        for band, grid in self.bands:
+            fields = {key: value for key, value in band.to_stac().items() if key != "statistics"}
+            bands[band.name] = fields | grids.proj_fields(grid)
+        return fingerprint(f"ingest-{self.family or 'raster'}", _VERSION, when, bands)
+
+    def has_had(self, file: RasterFile) -> bool:
+        """Whether the stored item came from this very path."""
+        return any(record["location"] == file.source.location for record in self._old_sources)
+
+
+def assemble(
+    files: Sequence[RasterFile], current: Sequence[Raster]
+) -> tuple[list[Scene], list[Failure]]:
+    """The scenes that these files create or join, and the files that cannot be placed."""
+    days: dict[tuple[str, str], list[Scene]] = defaultdict(list)
+    for raster in current:
+        family = raster.item.properties["swath:family"]
+        scene = Scene(family, raster.grid, raster, id=raster.item.id)
+        days[family, _stem(family, scene.dating)].append(scene)
+    failed = []
+    for file in sorted(
+        files, key=lambda file: (not file.dating.timed, file.dating.start, file.path)
+    ):
+        day = days[file.family, _stem(file.family, file.dating)]
+        try:
+            joined = _scene_for(file, day)
+        except SwathError as error:
+            failed.append(Failure(str(file.path), str(error)))
+            continue
+        if joined is None:
+            day.append(joined := Scene(file.family, file.grid))
+        joined.files.append(file)
+    scenes = []
+    for (_, stem), day in days.items():
+        for scene in day:
+            failed += _drop_rivals(scene)
+        scenes += _named([scene for scene in day if scene.files or scene.current], stem)
+    return [scene for scene in scenes if scene.files], failed
+
+
+def validity(dating: Dating) -> str:
+    """When labels hold: `always`, in the season ending in a `year`, or in a `period`."""
+    if dating.origin == "file":
+        return "always"
+    year = f"{dating.start:%Y}"
+    whole = dating.end and f"{dating.start:%F}/{dating.end:%F}" == f"{year}-01-01/{year}-12-31"
+    return "year" if whole else "period"
+
+
+def _stem(family: str, dating: Dating) -> str:
+    if family == "labels" and validity(dating) != "period":
+        return "labels" if dating.origin == "file" else f"labels_{dating.start:%Y}"
+    period = f"{dating.start:%Y%m%d}" + (f"-{dating.end:%Y%m%d}" if dating.end else "")
+    return f"{family}_{period}" if family else period
+
+
+def _scene_for(file: RasterFile, day: Sequence[Scene]) -> Scene | None:
+    here = [scene for scene in day if _same_extent(scene.grid, file.grid)]
+    # A corrected file may be cut a little differently. Its path tells that it is a correction.
+    here = here or [s for s in day if s.has_had(file) and _overlap(s.grid, file.grid) > 0.5]
+    timed = [scene for scene in here if scene.dating.timed]
+    if not file.dating.timed:
+        if len(timed) < 2:
+            return next(iter(timed or here), None)
+        if len(known := [scene for scene in timed if scene.has_had(file)]) == 1:
+            return known[0]
+        times = " and ".join(f"{scene.dating.start:%H:%M:%S}" for scene in timed)
+        raise SwathError(
+            f"It has only a date, and that day has scenes at {times}. "
+            "Put the time in its name, or give it with --datetime."
+        )
+    names = {band.name for band in file.bands}
+    for scene in sorted(timed, key=lambda scene: abs(scene.dating.start - file.dating.start)):
+        times_of = [Dating.from_record(record).start for record in scene.sources]
+        gap = min(abs(moment - file.dating.start) for moment in times_of)
+        rival = names & {band.name for band, _ in scene.bands}
+        if gap < timedelta(seconds=1) or (gap <= _SAME_PASS and (not rival or scene.has_had(file))):
+            return scene
+    return next((scene for scene in here if scene not in timed), None)
+
+
+def _drop_rivals(scene: Scene) -> list[Failure]:
+    """Neither of two files that claim one band is used, unless they are copies."""
+    copies = {tuple((b.name, b.source) for b in file.bands): file for file in scene.files[::-1]}
+    files = list(copies.values())[::-1]
+    failed, scene.files = [], []
+    for file in files:
+        names = {band.name for band in file.bands}
+        rivals = [(o, b) for o in files if o is not file for b in o.bands if b.name in names]
+        if not rivals:
+            scene.files.append(file)
+            continue
+        other, band = rivals[0]
+        message = (
+            f"It and {other.path} both hold the band '{band.name}' for one time and place. "
+            "Leave one out, or ingest them apart with another --bands, --datetime or collection."
+        )
+        failed.append(Failure(str(file.path), message))
+    return failed
+
+
+def _named(day: list[Scene], stem: str) -> list[Scene]:
+    """Ids hold the day and the place, and the time only where a place has several scenes a day."""
+    for scene in day:
+        if not scene.id:
+            scene.grid = finest(file.grid for file in scene.files)
+    for scene in day:
+        if not scene.id:
+            shared = any(o is not scene and _same_extent(o.grid, scene.grid) for o in day)
+            clock = f"T{scene.dating.start:%H%M%S}" if shared else ""
+            scene.id = f"{stem}{clock}_{grids.grid_place(scene.grid)}"
+    return day
+
+
+def _same_extent(one: GeoBox, other: GeoBox) -> bool:
+    """Equal, but for the part of a pixel by which a coarser band may overhang a finer one."""
+    if grids.crs_of(one) != grids.crs_of(other):
+        return False
+    fine, coarse = sorted((one, other), key=grids.pixel_size)
+    slack = max(1 - grids.pixel_size(fine) / grids.pixel_size(coarse), 0) + 0.01
+    corners = [~coarse.affine @ (fine.affine @ xy) for xy in ((0, 0), (fine.width, fine.height))]
+    (left, right), (top, bottom) = map(sorted, zip(*corners, strict=True))
+    return max(map(abs, (left, top, right - coarse.width, bottom - coarse.height))) <= slack
+
+
+def _overlap(one: GeoBox, other: GeoBox) -> float:
+    own, shape = Window.of(one).box, grids.outline(other, one)
+    return shapely.area(own & shape) / shapely.area(own | shape)

@@ -1,0 +1,1 @@
+"""Model stages: samples in, items out."""

@@ -1,0 +1,1 @@
+"""Crop and land-cover maps from time stacks."""

@@ -1,0 +1,167 @@
+"""Making one crop map: blocks through the engine, shards into the store, then the item."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import shapely
+from odc.geo.geobox import GeoBox
+
+from swath import options, progress
+from swath.export import cog
+from swath.nets import device, engine
+from swath.stages import models
+from swath.stages.crops import features
+from swath.stages.crops.spec import Spec
+from swath.stages.tiles import Tile
+from swath.store import assets, classes, grids, preview, threads
+from swath.store.bands import Band
+from swath.store.footprint import grid_footprint
+from swath.store.grids import Array, Window
+from swath.store.raster import zarr_assets
+from swath.store.writer import RasterWriter
+from swath_catalog.commit import Change
+from swath_catalog.item import Input, Item, Json, Key, fingerprint
+from swath_catalog.times import Period
+
+_VERSION = 1
+_NO_CONFIDENCE = 255
+
+_Task = tuple[Window, Window, bool]  # a shard of the map, a block in it, and whether it is the last
+
+
+@dataclass(frozen=True, slots=True)
+class Mapping:
+    root: Path
+    collection: str
+    model: Item
+    tile: Tile
+    selection: options.Selection
+
+    @property
+    def window(self) -> Window:
+        """The part of the tile that the map's grid covers: all of it, unless a box is given."""
+        return self.tile.window if self.selection.bbox else Window.of(self.tile.grid)
+
+    @property
+    def grid(self) -> GeoBox:
+        return grids.subgrid(self.tile.grid, self.window)
+
+    @property
+    def id(self) -> str:
+        return f"{self.tile.season.name}_{grids.grid_place(self.grid)}"
+
+    @property
+    def footprint(self) -> shapely.Geometry:
+        return grid_footprint(self.tile.grid, self.tile.owned)
+
+    @property
+    def selected(self) -> Json:
+        return self.selection.where_and_when() | {"collection": self.tile.scenes[0].item.collection}
+
+    def inputs(self, borrowed: bool) -> tuple[Input, ...]:
+        scenes = self.tile.scenes + (features.lenders(self.tile) if borrowed else [])
+        return (self.model.read_as("model"), *sorted(s.item.read_as("imagery") for s in scenes))
+
+    def fingerprint(self, borrowed: bool) -> str:
+        parameters = [self.selected, self.tile.layout]
+        return fingerprint("predict-crops", _VERSION, parameters, self.inputs(borrowed))
+
+    def job(self, current: Item | None) -> Callable[[], Change]:
+        return partial(self._make, current)
+
+    def _make(self, current: Item | None) -> Change:
+        key = Key(self.collection, self.id)
+        categories = models.classes_of(self.model)
+        dtype = "uint8" if categories[-1].value <= 255 else "uint16"
+        bands = [
+            Band(name="class", dtype=dtype, role="classes", nodata=0, classes=categories),
+            Band(name="confidence", dtype="uint8", nodata=_NO_CONFIDENCE, scale=0.01),
+        ]
+        with assets.fresh_folder(self.root, key) as folder:
+            writer = RasterWriter(folder / "data.zarr", self.grid, bands)
+            borrowed = self._classify(writer, np.array([c.value for c in categories], dtype))
+            layers = {layer.band.name: layer for layer in writer.finish()}
+            settings = self.model.properties["mlm:hyperparameters"]
+            moments = [scene.item.datetime for scene in self.tile.scenes]
+            item = Item(
+                collection=key.collection,
+                id=key.id,
+                kind="map",
+                fingerprint=self.fingerprint(borrowed),
+                geometry=self.footprint,
+                datetime=min(moments),
+                end_datetime=max(moments),
+                properties={
+                    **grids.proj_fields(self.grid),
+                    **assets.SOFTWARE,
+                    "swath:model": self.model.id,
+                    "swath:season": self.tile.season.to_json(),
+                    "swath:selection": self.selected,
+                    "swath:borrowed": borrowed,
+                    "swath:class_stats": classes.class_stats(categories, classes.measure(layers)),
+                    "swath:training": {
+                        "labels": [i.fingerprint for i in self.model.inputs if i.role == "labels"],
+                        "bbox": settings["bbox"],
+                        "bbox_crs": settings["bbox_crs"],
+                    },
+                },
+                assets=zarr_assets(self.root, layers.values()),
+                inputs=self.inputs(borrowed),
+                watches=self.tile.watches(Period.parse(self.selection.datetime)),
+            )
+            cog.write(item, [layers["class"]], tiff := folder / "map.tif", item.fingerprint)
+            preview.draw_raster(layers, picture := folder / "preview.png")
+            item.assets["cog"] = assets.file_asset(self.root, tiff, assets.COG, "data", "visual")
+            item.assets.update(assets.preview_asset(self.root, picture))
+        return Change([item], expect={key: current.fingerprint} if current else {})
+
+    def _classify(self, writer: RasterWriter, codes: Array) -> bool:
+        """Fill the writer's shards. Tells whether neighbouring tiles were read."""
+        spec = Spec.of(self.model)
+        net = spec.network(self.model.properties["mlm:hyperparameters"], len(codes))
+        models.load(self.root, self.model, net)
+        origin, side = self.window, features.block_size(self.tile, spec)
+        tasks: list[_Task] = []
+        for shard in writer.shards:
+            blocks = list(shard.split(side))
+            tasks += [(shard, block, block is blocks[-1]) for block in blocks]
+        borrowed = False
+        pending: dict[str, Array] = {}
+
+        def read(task: _Task) -> tuple[Array | None, Array]:
+            nonlocal borrowed
+            window = task[1]._replace(row=task[1].row + origin.row, col=task[1].col + origin.col)
+            mapped = grids.burn(self.tile.owned, window)
+            if not mapped.any():
+                return None, mapped
+            block = features.read(self.tile, spec, window, net.halo)
+            borrowed |= block.borrowed
+            spec.normalise(block.values)
+            mapped &= block.seen
+            return block.values.reshape(
+                -1, *block.values.shape[2:]
+            ) if mapped.any() else None, mapped
+
+        def write(task: _Task, mapped: Array, outputs: list[Array] | None) -> None:
+            shard, block, last = task
+            if not pending:
+                pending["class"] = np.zeros(shard.shape, codes.dtype)
+                pending["confidence"] = np.full(shard.shape, _NO_CONFIDENCE, np.uint8)
+            if outputs:
+                part = block.within(shard).slices
+                np.copyto(pending["class"][part], codes[outputs[0]], where=mapped)
+                np.copyto(pending["confidence"][part], outputs[1], where=mapped)
+            while last and pending:
+                name, data = pending.popitem()
+                writer.put(name, shard, data)
+            advance(1)
+
+        with progress.bar(f"Mapping {self.id}", len(tasks)) as advance:
+            classify, readers = engine.Classify(net.folded()), min(threads.CORES, 8)
+            engine.run(classify, tasks, read, write, device=device.pick(), readers=readers)
+        return borrowed

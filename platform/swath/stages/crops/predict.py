@@ -1,0 +1,112 @@
+"""The predict step of the crop stage: one map per native grid and season."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import shapely
+
+from swath import options
+from swath.jobs import Job, Plan
+from swath.stages import tiles, units
+from swath.stages.crops.mapping import Mapping
+from swath.stages.crops.spec import Spec
+from swath.stages.seasons import Season
+from swath.stages.tiles import Tile
+from swath.store import grids
+from swath.store.footprint import Region
+from swath.store.raster import open_all
+from swath_catalog.catalog import Catalog
+from swath_catalog.errors import SwathError
+from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
+from swath_catalog.times import Period
+
+_LEAST_COVER = 1 / 3  # of the model's calendar, between a tile's first and last date
+_RESOLUTION_FACTOR = 3
+
+
+def plan(
+    catalog: Catalog, model: Item, collection: str, to: str, selection: options.Selection
+) -> Plan:
+    current = catalog.current(check_name(to))
+    if to in (MODELS, EVALUATIONS) or any(item.kind != "map" for item in current):
+        raise SwathError(f"The collection '{to}' is not for maps. Choose another for --to.")
+    spec = Spec.of(model)
+    scenes = open_all(catalog, collection, "raster", period=Period.parse(selection.datetime))
+    cycle = spec.cycle.fitted_to([scene.item.datetime.date() for scene in scenes])
+    candidates = tiles.group(scenes, spec.bands, cycle)
+    region = Region.parse(selection.bbox, selection.bbox_crs)
+    reasons = {tile: _unfit(tile, spec, model.id) for tile in candidates}
+    chosen = tiles.assign([tile for tile in candidates if not reasons[tile]], region)
+    wanted = [tile for tile in candidates if not region or region.on(tile.grid).area]
+    notes = [f"No map for {tile.name}: {why}" for tile in wanted if (why := reasons[tile])]
+    if not chosen:
+        nothing = (
+            f"No scene of '{collection}' lies in the box and in a season of the model '{model.id}'."
+        )
+        raise SwathError(notes[0] if notes else nothing)
+    for tile in chosen:
+        _check(tile, spec, model.id)
+    stored = {item.id: item for item in current}
+    mappings = [Mapping(catalog.root, to, model, tile, selection) for tile in chosen]
+    result = Plan(notes=notes, retire=_displaced(current, mappings))
+    for mapping in mappings:
+        item = stored.get(mapping.id)
+        # Whether a tile needs its neighbours shows only in its pixels, and so stays as it was
+        # for as long as its own scenes do.
+        if item and item.fingerprint == mapping.fingerprint(item.properties["swath:borrowed"]):
+            result.unchanged.append(item)
+        else:
+            result.jobs.append(Job(mapping.id, mapping.job(item), exclusive=True))
+    return result
+
+
+def _unfit(tile: Tile, spec: Spec, model: str) -> str | None:
+    """Why a tile cannot be mapped, which is no fault of the others."""
+    bands = {name for scene in tile.scenes for name in scene.layers}
+    if missing := [band for band in spec.bands if band not in bands]:
+        return (
+            f"the model '{model}' needs the band '{missing[0]}', and its scenes have only "
+            f"{', '.join(sorted(bands))}."
+        )
+    first, last = ((day - tile.season.first).days for day in (tile.days[0], tile.days[-1]))
+    start, end = spec.calendar[0], spec.calendar[-1]
+    if max(min(last, end) - max(first, start), 0) < _LEAST_COVER * (end - start):
+        return (
+            f"its scenes run from {tile.days[0]} to {tile.days[-1]}, which covers under a third of "
+            f"the {end - start:.0f} days that the model '{model}' was trained on."
+        )
+    return None
+
+
+def _check(tile: Tile, spec: Spec, model: str) -> None:
+    for band in spec.bands:
+        units.check(tile.scenes, band, spec.ranges[band], model)
+    size = grids.ground_size(tile.grid)
+    if not 1 / _RESOLUTION_FACTOR <= size / spec.resolution <= _RESOLUTION_FACTOR:
+        raise SwathError(
+            f"The model '{model}' was trained on {spec.resolution:.3g} m pixels, and "
+            f"{tile.scenes[0].item.key} has {size:.3g} m. Train a model at that resolution."
+        )
+
+
+def _displaced(current: Sequence[Item], mappings: Sequence[Mapping]) -> list[Item]:
+    """Older maps whose ground the new ones take over. No hectare may stand in two maps."""
+    planned = {mapping.id for mapping in mappings}
+    displaced = []
+    for item in current:
+        if item.id in planned:
+            continue
+        season = Season.from_json(item.properties["swath:season"])
+        rivals = [m.footprint for m in mappings if m.tile.season.overlaps(season)]
+        shared = (
+            (item.geometry & shapely.union_all(rivals)).area / item.geometry.area if rivals else 0
+        )
+        if shared > 0.99 or item.properties["swath:selection"] == mappings[0].selected:
+            displaced.append(item)
+        elif shared > 0.01:
+            raise SwathError(
+                f"{item.key} already maps part of this ground in this season, and its hectares "
+                "would count twice. Choose another collection for --to, or a box that covers it."
+            )
+    return displaced

@@ -1,0 +1,124 @@
+"""The evaluate step: maps against label rasters, pixel by pixel on each map's grid."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import shapely
+
+from swath import options, progress
+from swath.jobs import Job, Plan
+from swath.nets import metrics
+from swath.stages import scoring
+from swath.stages.seasons import Season
+from swath.store import assets, grids, mosaic, threads
+from swath.store.bands import Category
+from swath.store.footprint import Region
+from swath.store.geozarr import SHARD
+from swath.store.grids import Array, Window
+from swath.store.raster import Raster, categories, open_all
+from swath_catalog.catalog import Catalog
+from swath_catalog.commit import Change
+from swath_catalog.errors import SwathError
+from swath_catalog.item import EVALUATIONS, Item, Key, fingerprint
+from swath_catalog.times import Period
+
+_VERSION = 1
+
+Pairs = Sequence[tuple[Raster, Sequence[Raster]]]  # each map with the labels that hold for it
+
+
+def plan(catalog: Catalog, output: str, truth: str, settings: options.Evaluate) -> Plan:
+    region = Region.parse(settings.bbox, settings.bbox_crs)
+    maps = open_all(catalog, output, "map", region=region, period=Period.parse(settings.datetime))
+    labels = open_all(catalog, truth, "labels")
+    pairs = []
+    for found in maps:
+        season = Season.from_json(found.item.properties["swath:season"])
+        near = (it for it in labels if it.item.geometry.intersects(found.item.geometry))
+        if held := [it for it in near if season.has(it.item)]:
+            pairs.append((found, held))
+    if not pairs:
+        raise SwathError(
+            f"No labels of '{truth}' cover the maps of '{output}' in their place and season. "
+            f"Compare `swath show {truth}` with `swath show {output}`."
+        )
+    inputs = [found.item.read_as("map") for found, _ in pairs]
+    inputs += sorted({it.item.read_as("truth") for _, held in pairs for it in held})
+    parameters = settings.model_dump(mode="json") | {"truth": truth}
+    key = Key(EVALUATIONS, f"{output}_{fingerprint('evaluation', 0, parameters)[:8]}")
+    item = Item(
+        collection=key.collection,
+        id=key.id,
+        kind="evaluation",
+        fingerprint=fingerprint("evaluate", _VERSION, parameters, inputs),
+        geometry=shapely.union_all([found.item.geometry for found, _ in pairs]),
+        datetime=min(found.item.datetime for found, _ in pairs),
+        end_datetime=max(found.item.end_datetime or found.item.datetime for found, _ in pairs),
+        properties={**assets.SOFTWARE, "swath:output": output, "swath:settings": parameters},
+        inputs=tuple(inputs),
+    )
+    current = next(iter(catalog.current(key.collection, [key.id])), None)
+    if current and current.fingerprint == item.fingerprint:
+        return Plan(unchanged=[current])
+    return Plan([Job(key.id, partial(_score, item, pairs, settings, current), exclusive=True)])
+
+
+def _score(item: Item, pairs: Pairs, settings: options.Evaluate, current: Item | None) -> Change:
+    classes = categories([it for found, held in pairs for it in (found, *held)])
+    region = Region.parse(settings.bbox, settings.bbox_crs)
+    tasks = [
+        (found, held, window)
+        for found, held in pairs
+        for window in Window.of(found.grid).split(SHARD)
+    ]
+    with progress.bar("Scoring", len(tasks)) as advance:
+
+        def count(task: tuple[Raster, Sequence[Raster], Window]) -> Array:
+            matrix = _confusion(*task, region, classes, settings.ignore)
+            advance(1)
+            return matrix
+
+        matrix = np.sum(threads.each(count, tasks), axis=0)
+    if not matrix.any():
+        raise SwathError("No pixel of the selection is both labelled and mapped. Check --bbox.")
+    models = {found.item.properties["swath:model"] for found, _ in pairs}
+    seen = any(_trained_on(found, held, region) for found, held in pairs)
+    split = "includes training" if seen else "test"
+    item.properties.update(
+        scoring.score_fields(matrix, classes, model=", ".join(sorted(models)), split=split)
+    )
+    return Change([item], expect={item.key: current.fingerprint} if current else {})
+
+
+def _confusion(
+    found: Raster,
+    held: Sequence[Raster],
+    window: Window,
+    region: Region | None,
+    classes: Sequence[Category],
+    ignore: Sequence[int],
+) -> Array:
+    grid = grids.subgrid(found.grid, window)
+    truth = mosaic.classes([it.layers for it in held], grid)
+    scored = (truth != 0) & ~np.isin(truth, ignore)
+    if region:
+        scored &= grids.burn(region.on(found.grid), window)
+    predicted = mosaic.classes([found.layers], grid) if scored.any() else truth
+    scored &= predicted != 0
+    codes = [category.value for category in classes]
+    indices = (np.searchsorted(codes, values[scored]) for values in (truth, predicted))
+    return metrics.confusion(next(indices), next(indices), len(codes))
+
+
+def _trained_on(found: Raster, held: Sequence[Raster], region: Region | None) -> bool:
+    """Whether any of the scored ground gave the map's model its labels."""
+    training = found.item.properties["swath:training"]
+    if not any(it.item.fingerprint in training["labels"] for it in held):
+        return False
+    shared = Window.of(found.grid).box
+    for limit in (region, Region.parse(training["bbox"], training["bbox_crs"])):
+        shared &= limit.on(found.grid) if limit else shared
+    return shared.area >= 1

@@ -1,0 +1,70 @@
+"""The units and range of a model's bands, and refusing imagery that does not match them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from swath.store.bands import Band
+from swath.store.raster import Raster
+from swath_catalog.errors import SwathError
+from swath_catalog.item import Json
+
+# Scenes in one unit differ in magnitude by less than this, snow and cloud included. The usual
+# mix-ups (reflectance against 8-bit or x 10,000 counts) differ by far more.
+_FACTOR = 30
+
+
+def describe(scenes: Sequence[Raster], name: str) -> Json:
+    """From the scenes' statistics, in physical values. A scene that stands apart is refused."""
+    ranges = _ranges(scenes, name)
+    if not ranges:
+        raise SwathError(f"The band '{name}' has no valid pixel in the selected scenes.")
+    typical = sorted(ranges, key=lambda found: found["magnitude"])[len(ranges) // 2]
+    summary = typical | {
+        "minimum": min(found["minimum"] for found in ranges),
+        "maximum": max(found["maximum"] for found in ranges),
+    }
+    for found in ranges:
+        if _apart(found, typical, 10 * _FACTOR):
+            raise SwathError(
+                f"The band '{name}' is {_span(found)} in {found['scene']} but {_span(typical)} in "
+                f"{typical['scene']}. Ingest them in one unit, with --scale."
+            )
+    return {key: value for key, value in summary.items() if key != "scene"}
+
+
+def check(scenes: Sequence[Raster], name: str, trained: Json, model: str) -> None:
+    found = describe(scenes, name)
+    disjoint = found["minimum"] > trained["maximum"] or found["maximum"] < trained["minimum"]
+    named = {found["units"], trained["units"]} - {"unknown", "scaled"}
+    if disjoint or len(named) > 1 or _apart(found, trained, _FACTOR):
+        raise SwathError(
+            f"The model '{model}' was trained on '{name}' {_span(trained)}, and these scenes have "
+            f"it {_span(found)}. Ingest them in the model's units, with --scale and --offset."
+        )
+
+
+def _apart(one: Json, other: Json, factor: float) -> bool:
+    small, large = sorted((one["magnitude"], other["magnitude"]))
+    return large > factor * small > 0
+
+
+def _ranges(scenes: Sequence[Raster], name: str) -> list[Json]:
+    bands = ((scene, scene.layers[name].band) for scene in scenes if name in scene.layers)
+    return [
+        _range(band) | {"scene": scene.item.id}
+        for scene, band in bands
+        if "stddev" in band.statistics
+    ]
+
+
+def _range(band: Band) -> Json:
+    scale, stats = band.scale or 1, band.statistics
+    low, high = sorted(stats[end] * scale + band.offset for end in ("minimum", "maximum"))
+    magnitude = math.hypot(stats["mean"] * scale + band.offset, stats["stddev"] * scale)
+    return {"units": band.units, "minimum": low, "maximum": high, "magnitude": magnitude}
+
+
+def _span(found: Json) -> str:
+    return f"from {found['minimum']:.4g} to {found['maximum']:.4g} (units {found['units']})"

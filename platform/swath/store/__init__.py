@@ -1,0 +1,1 @@
+"""The Zarr layout of rasters and points, grids, and the lazy cube."""

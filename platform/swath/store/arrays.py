@@ -1,0 +1,96 @@
+"""Sharded Zarr v3 arrays and groups, as Swath lays them out."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.storage import LocalStore, StorePath
+
+from swath_catalog.item import Json
+
+# The Rust pipeline reads and writes shards about twice as fast, and releases the GIL.
+zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"})
+
+MEDIA_TYPE = "application/vnd.zarr; version=3"
+
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_CRC = {"name": "crc32c"}
+
+
+def array_metadata(
+    shape: Sequence[int],
+    dtype: str,
+    dimensions: Sequence[str],
+    *,
+    chunk: Sequence[int] | None = None,
+    shard: Sequence[int] | None = None,
+    fill: float = 0,
+    attributes: Json | None = None,
+) -> Json:
+    """The `zarr.json` of an array: sharded and compressed, or else one plain chunk."""
+    codecs: list[Json] = [_BYTES]
+    if chunk:
+        size = np.dtype(dtype).itemsize
+        blosc = {
+            "cname": "lz4",
+            "clevel": 5,
+            "shuffle": "shuffle",
+            "typesize": size,
+            "blocksize": 0,
+        }
+        sharding = {
+            "chunk_shape": list(chunk),
+            "codecs": [_BYTES, {"name": "blosc", "configuration": blosc}, _CRC],
+            "index_codecs": [_BYTES, _CRC],
+            "index_location": "end",
+        }
+        codecs = [{"name": "sharding_indexed", "configuration": sharding}]
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": list(shape),
+        "data_type": dtype,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(shard or shape)}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        # Zarr spells what JSON cannot hold as JavaScript does, in a string.
+        "fill_value": fill if math.isfinite(fill) else json.dumps(fill),
+        "codecs": codecs,
+        "dimension_names": list(dimensions),
+        "attributes": attributes or {},
+    }
+
+
+def group_metadata(attributes: Json) -> Json:
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+
+
+def write_metadata(path: Path, nodes: dict[str, Json]) -> None:
+    """Write each node's `zarr.json`; the root, named "", also lists all the others."""
+    for name, node in nodes.items():
+        if not name:
+            members = {key: value for key, value in nodes.items() if key}
+            listing = {"kind": "inline", "must_understand": False, "metadata": members}
+            node = node | {"consolidated_metadata": listing}
+        (path / name).mkdir(parents=True, exist_ok=True)
+        (path / name / "zarr.json").write_text(json.dumps(node, allow_nan=False))
+
+
+def read_metadata(path: Path) -> Json:
+    return json.loads((path / "zarr.json").read_bytes())
+
+
+def handle(path: Path, metadata: Json) -> zarr.Array[Any]:
+    return zarr.Array.from_dict(StorePath(LocalStore(path)), metadata)
+
+
+@lru_cache(maxsize=4096)
+def open_array(path: Path) -> zarr.Array[Any]:
+    """Stored arrays never change, so their handles can be kept."""
+    return handle(path, read_metadata(path))

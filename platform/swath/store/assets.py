@@ -1,0 +1,63 @@
+"""Where a step writes: a fresh folder that nothing refers to until its item is committed."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from swath_catalog.item import Item, Json, Key
+
+SOFTWARE = {"processing:software": {"swath": version("swath")}}
+COG = "image/tiff; application=geotiff; profile=cloud-optimized"
+
+
+@contextmanager
+def fresh_folder(root: Path, key: Key) -> Iterator[Path]:
+    """A new folder for one version of an item, removed again if the step fails."""
+    folder = root / "assets" / key.collection / f"{key.id}.{secrets.token_hex(4)}"
+    while not folder.is_dir():
+        with suppress(FileNotFoundError):  # a failed step has just removed an empty parent
+            folder.mkdir(parents=True)
+    try:
+        yield folder
+    except BaseException:
+        _remove(folder)
+        raise
+
+
+def discard(root: Path, item: Item) -> None:
+    """Remove the assets of an item that was never committed."""
+    for folder in {Path(*Path(asset["href"]).parts[:3]) for asset in item.assets.values()}:
+        _remove(root / folder)
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):  # stops at the first parent that holds anything else
+        for parent in folder.parents[:2]:
+            parent.rmdir()
+
+
+def checksum(path: Path) -> str:
+    """SHA-256 as a multihash."""
+    with path.open("rb") as file:
+        return "1220" + hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def file_asset(root: Path, path: Path, media_type: str, *roles: str) -> Json:
+    return {
+        "href": path.relative_to(root).as_posix(),
+        "type": media_type,
+        "roles": list(roles),
+        "file:size": path.stat().st_size,
+        "file:checksum": checksum(path),
+    }
+
+
+def preview_asset(root: Path, path: Path) -> Json:
+    return {"preview": file_asset(root, path, "image/png", "thumbnail")}

@@ -1,0 +1,140 @@
+"""The metadata of a raster group: CF for xarray, and the GeoZarr conventions for GDAL."""
+
+from __future__ import annotations
+
+import base64
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyproj
+from affine import Affine
+from odc.geo.geobox import GeoBox
+from zarr_cm import multiscales, proj, spatial
+
+from swath.store import grids
+from swath.store.arrays import array_metadata, group_metadata
+from swath.store.bands import Band
+from swath.store.grids import Array
+from swath_catalog.item import Json
+
+CHUNK = 256
+SHARD = 2048
+# A shard halved three times is one chunk. Whoever writes a shard also writes those three
+# overviews of it, as smaller shards, so no shard of any level has two writers.
+STRIDE = 3
+
+
+def level_count(grid: GeoBox) -> int:
+    """The full resolution, and overviews until one chunk holds the whole."""
+    return 1 + ((max(grid.height, grid.width) - 1) // CHUNK).bit_length()
+
+
+def level_grid(grid: GeoBox, level: int) -> GeoBox:
+    factor = 2**level
+    shape = -(-grid.height // factor), -(-grid.width // factor)
+    return GeoBox(shape, grid.affine @ Affine.scale(factor), grid.crs)
+
+
+def node(level: int, name: str = "") -> str:
+    return "/".join(filter(None, [f"overview_{2**level}" if level else "", name]))
+
+
+def coordinates(grid: GeoBox) -> dict[str, Array]:
+    """Pixel centres. A rotated grid has none, only its transform."""
+    a, b, c, d, e, f = list(grid.affine)[:6]
+    if b or d:
+        return {}
+    return {"y": f + e * (np.arange(grid.height) + 0.5), "x": c + a * (np.arange(grid.width) + 0.5)}
+
+
+def grid_mapping(grid: GeoBox) -> Json:
+    transform = " ".join(map(repr, grid.affine.to_gdal()))
+    return _cf(grids.crs_of(grid))[0] | {"GeoTransform": transform}
+
+
+def axis_attributes(grid: GeoBox, axis: str) -> Json:
+    return _cf(grids.crs_of(grid))[1].get(axis.upper(), {})
+
+
+def nodes(grid: GeoBox, bands: Sequence[Band]) -> dict[str, Json]:
+    """Every group and array, by path."""
+    found: dict[str, Json] = {}
+    for level in range(level_count(grid)):
+        found |= _level_nodes(level_grid(grid, level), bands, level)
+    # The convention has no name for the group itself, so the layout lists arrays.
+    layout: list[Any] = [{"asset": band.name} for band in bands]
+    layout += [
+        {
+            "asset": node(level, band.name),
+            "derived_from": node(level - 1, band.name),
+            "transform": {"scale": [2.0, 2.0], "translation": [0.0, 0.0]},
+            "resampling_method": "average" if band.continuous else "nearest",
+        }
+        for level in range(1, level_count(grid))
+        for band in bands
+    ]
+    pyramid = multiscales.create(layout=tuple(layout))
+    found[""] = group_metadata(dict(multiscales.insert(found[""]["attributes"], pyramid)))
+    return found
+
+
+def _level_nodes(grid: GeoBox, bands: Sequence[Band], level: int) -> dict[str, Json]:
+    placement = _placement(grid)
+    found = {
+        node(level): group_metadata(placement),
+        node(level, "spatial_ref"): array_metadata((), "int32", (), attributes=grid_mapping(grid)),
+    }
+    for axis, centres in coordinates(grid).items():
+        attributes = axis_attributes(grid, axis)
+        found[node(level, axis)] = array_metadata(
+            centres.shape, "float64", [axis], attributes=attributes
+        )
+    side = SHARD >> ((level - 1) % STRIDE + 1 if level else 0)
+    shape = grid.height, grid.width
+    chunk = [min(CHUNK, size) for size in shape]
+    shard = [min(side, -(-size // step) * step) for size, step in zip(shape, chunk, strict=True)]
+    for band in bands:
+        found[node(level, band.name)] = array_metadata(
+            shape,
+            band.dtype,
+            ["y", "x"],
+            chunk=chunk,
+            shard=shard,
+            fill=band.fill,
+            attributes=placement | _band_attributes(band),
+        )
+    return found
+
+
+def _placement(grid: GeoBox) -> Json:
+    crs = grids.crs_of(grid)
+    reference = proj.create(code=crs) if crs.startswith("EPSG:") else proj.create(wkt2=crs)
+    geometry = spatial.create(
+        dimensions=["y", "x"],
+        transform=list(grid.affine)[:6],
+        shape=[grid.height, grid.width],
+        registration="pixel",
+    )
+    return dict(spatial.insert(proj.insert({}, reference), geometry))
+
+
+def _band_attributes(band: Band) -> Json:
+    attributes: Json = {"grid_mapping": "spatial_ref", "coordinates": "spatial_ref"}
+    if band.nodata is not None:
+        # Zarr's fill_value masks nothing in xarray. CF's does, and takes floats in base64.
+        packed = base64.b64encode(struct.pack("<d", band.nodata)).decode()
+        attributes["_FillValue"] = packed if np.dtype(band.dtype).kind == "f" else band.nodata
+    if band.scale is not None:
+        attributes |= {"scale_factor": band.scale, "add_offset": band.offset}
+    if band.unit:
+        attributes["units"] = band.unit
+    return attributes
+
+
+@lru_cache(maxsize=64)
+def _cf(text: str) -> tuple[Json, dict[str, Json]]:
+    crs = pyproj.CRS.from_user_input(text)
+    return crs.to_cf(), {axis["axis"]: axis for axis in crs.cs_to_cf()}

@@ -1,0 +1,168 @@
+"""The one reader: bands of stored scenes on any grid, masked and mosaicked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from functools import cache
+
+import numpy as np
+from numpy.typing import DTypeLike
+from odc.geo.geobox import GeoBox
+
+from swath.store import grids, sampling
+from swath.store.geozarr import SHARD
+from swath.store.grids import Array, Window
+from swath.store.raster import Layer, Raster
+
+
+def by_day(scenes: Iterable[Raster], grid: GeoBox) -> dict[date, list[Raster]]:
+    """Scenes by solar day, each day's in mosaic order: the grid's own CRS, then time, then id."""
+    crs = grids.crs_of(grid)
+    days: dict[date, list[Raster]] = {}
+    for scene in sorted(
+        scenes, key=lambda s: (s.day, grids.crs_of(s.grid) != crs, s.item.datetime, s.item.id)
+    ):
+        days.setdefault(scene.day, []).append(scene)
+    return days
+
+
+def physical(scenes: Sequence[Raster], names: Sequence[str], grid: GeoBox, out: Array) -> Array:
+    """Fill `out` (band, y, x): each pixel from the first scene that sees the ground, else NaN."""
+    for number, scene in enumerate(scenes):
+        if number == 0:
+            _scene(scene, names, grid, out)
+        elif (gaps := np.isnan(out)).any():
+            np.copyto(out, _scene(scene, names, grid, np.empty_like(out)), where=gaps)
+    if not scenes:
+        out[:] = np.nan
+    return out
+
+
+def stored(
+    scenes: Sequence[Raster], name: str, grid: GeoBox, fill: float, dtype: DTypeLike
+) -> Array:
+    """Stored values, each pixel from the first scene that has data there, cloudy or not."""
+    out = np.full((grid.height, grid.width), fill, dtype)
+    for number, scene in enumerate(reversed(scenes)):
+        if (layer := scene.layers.get(name)) is None:
+            continue
+        values, valid = _nearest(layer, grid)
+        if number:
+            # A cloud mask must come from the scene that the picture comes from.
+            pictures = scene.having("data") if layer.band.role == "cloud" else []
+            valid = _valid(scene, pictures[0] if pictures else layer, grid)
+        np.copyto(out, values, where=True if valid is None else valid)
+    return out
+
+
+def classes(rasters: Sequence[Mapping[str, Layer]], grid: GeoBox) -> Array:
+    """Class codes of label rasters or maps, 0 where there is none. Earlier ones win."""
+    out = np.zeros((grid.height, grid.width), np.uint16)
+    for layers in reversed(rasters):
+        (layer,) = (layer for layer in layers.values() if layer.band.role == "classes")
+        values, _ = _nearest(layer, grid)
+        valid = layer.band.valid(values) & _unmasked(layers, layer, grid)
+        out[valid] = values[valid]
+    return out
+
+
+def _scene(scene: Raster, names: Sequence[str], grid: GeoBox, out: Array) -> Array:
+    cloudy = cache(lambda: _cloudy(scene, grid))
+    for name, target in zip(names, out, strict=True):
+        if (layer := scene.layers.get(name)) is None:
+            target[:] = np.nan
+        elif layer.band.continuous and _coarsening(layer, grid) > 1.5:
+            _average(scene, layer, grid, target)
+        else:
+            values, covered = _nearest(layer, grid)
+            hidden = ~layer.band.valid(values)
+            if covered is not None:
+                hidden |= ~covered
+            if layer.band.mask:
+                hidden |= ~_unmasked(scene.layers, layer, grid)
+            if layer.band.role == "data" and (clouds := cloudy()) is not None:
+                hidden |= clouds
+            target[:] = layer.band.physical(values)
+            if hidden.any():
+                np.copyto(target, np.nan, where=hidden)
+    return out
+
+
+def _cloudy(scene: Raster, grid: GeoBox) -> Array | None:
+    found = None
+    for layer in scene.having("cloud"):
+        values, covered = _nearest(layer, grid)
+        hidden = layer.band.cloudy(values)
+        if covered is not None:
+            hidden &= covered
+        found = hidden if found is None else found | hidden
+    return found
+
+
+def _unmasked(layers: Mapping[str, Layer], layer: Layer, grid: GeoBox) -> Array:
+    if layer.band.mask is None:
+        return np.asarray(True)
+    return _nearest(layers[layer.band.mask], grid)[0] != 0
+
+
+def _valid(scene: Raster, layer: Layer, grid: GeoBox) -> Array:
+    values, covered = _nearest(layer, grid)
+    valid = layer.band.valid(values) & _unmasked(scene.layers, layer, grid)
+    return valid if covered is None else valid & covered
+
+
+def _coarsening(layer: Layer, grid: GeoBox) -> float:
+    """How many stored pixels span one pixel of the grid."""
+    size = sampling.pixel_size_in(layer.grid, grids.crs_of(grid))
+    return grids.pixel_size(grid) / size if size else 1.0
+
+
+def _parts(layer: Layer, grid: GeoBox) -> list[Window]:
+    """Windows of the grid, each small enough that the stored pixels under it fit in memory."""
+    return list(Window.of(grid).split(max(1, int(2 * SHARD / max(_coarsening(layer, grid), 1)))))
+
+
+def _nearest(layer: Layer, grid: GeoBox) -> tuple[Array, Array | None]:
+    """Stored values on the grid, 0 beyond the layer, and where it covers (None if everywhere)."""
+    shape = grid.height, grid.width
+    out = covered = None
+    for part in _parts(layer, grid):
+        found = sampling.lookup(
+            layer.grid, grid if part.shape == shape else grids.subgrid(grid, part)
+        )
+        values = None if found is None else layer.read(found.window)[found.which]
+        if values is not None and values.shape == shape:
+            return values, None
+        if out is None or covered is None:
+            out, covered = np.zeros(shape, layer.band.dtype), np.zeros(shape, bool)
+        if found is not None:
+            out[part.slices][found.where] = values
+            covered[part.slices][found.where] = True
+    assert out is not None
+    return out, covered
+
+
+def _average(scene: Raster, layer: Layer, grid: GeoBox, out: Array) -> None:
+    """The mean of the clear stored pixels under each pixel of a coarser grid."""
+    from rasterio.warp import Resampling, reproject
+
+    out[:] = np.nan
+    for part in _parts(layer, grid):
+        target = grids.subgrid(grid, part)
+        under = grids.outline(target, layer.grid) & Window.of(layer.grid).box
+        if not under.area:
+            continue
+        source = grids.subgrid(layer.grid, Window.around(under.bounds).pad(1))
+        fine = np.empty((1, source.height, source.width), out.dtype)
+        out[part.slices], _ = reproject(
+            _scene(scene, [layer.band.name], source, fine)[0],
+            np.full(part.shape, np.nan, out.dtype),
+            src_transform=source.affine,
+            src_crs=grids.crs_of(source),
+            src_nodata=np.nan,
+            dst_transform=target.affine,
+            dst_crs=grids.crs_of(target),
+            dst_nodata=np.nan,
+            resampling=Resampling.average,
+        )

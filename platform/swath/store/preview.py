@@ -1,0 +1,88 @@
+"""Small pictures of rasters and clouds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from swath.store import geozarr
+from swath.store.bands import Band
+from swath.store.grids import Array, Window
+from swath.store.points import Cloud
+from swath.store.raster import Layer
+
+SIDE = 512  # pixels at most
+_RAMP = np.array([(68, 26, 84), (52, 96, 141), (33, 150, 139), (110, 203, 92), (250, 231, 60)])
+
+
+def draw_raster(layers: Mapping[str, Layer], path: Path) -> None:
+    """Classes in their colours, true colour where there is some, or else the first band."""
+    ranked = sorted(layers.values(), key=lambda layer: layer.band.role != "data")
+    shown = [layer for layer in ranked if layer.band.role == "classes"] or ranked[:1]
+    colour = [layers[name] for name in ("red", "green", "blue") if name in layers]
+    if len(colour) == 3 and len({layer.grid for layer in colour}) == 1:
+        shown = colour
+    first = shown[0]
+    level = max(geozarr.level_count(first.grid) - 2, 0)
+    window = Window.of(geozarr.level_grid(first.grid, level))
+    data = np.stack([layer.read(window, level) for layer in shown], axis=-1)
+    valid = first.band.valid(data).all(axis=-1)
+    if first.band.mask:
+        valid &= layers[first.band.mask].read(window, level) != 0
+    rgb: Array
+    if table := colour_table(first.band):
+        lookup = np.zeros((max(table) + 1, 3), np.uint8)
+        lookup[list(table)] = [entry[:3] for entry in table.values()]
+        rgb = lookup.take(np.where(valid, data[..., 0], 0).astype(int), axis=0, mode="clip")
+    elif len(shown) == 3:
+        rgb = data if data.dtype == np.uint8 else stretch(data, valid) ** 0.7 * 255
+    else:
+        rgb = ramp(stretch(data[..., 0], valid))
+    step = -1 if first.grid.affine.e > 0 else 1  # north goes up
+    save(rgb[::step], valid[::step], path)
+
+
+def draw_cloud(cloud: Cloud, path: Path) -> None:
+    """Height from above, of a sample of the points."""
+    count = cloud.item.properties["pc:count"]
+    step = count // 400_000 + 1
+    x, y, z = (
+        np.concatenate([cloud.physical(axis, span)[::step].copy() for span in cloud.spans(None)])
+        for axis in "XYZ"
+    )
+    side = int(np.clip(len(x) ** 0.5 / 1.5, 16, SIDE - 1))
+    cell = max(np.ptp(x), np.ptp(y)) / side or 1
+    rows, cols = ((y.max() - y) / cell).astype(int), ((x - x.min()) / cell).astype(int)
+    top = np.full((rows.max() + 1, cols.max() + 1), -np.inf)
+    np.maximum.at(top.reshape(-1), rows * top.shape[1] + cols, z)
+    save(ramp(stretch(top, np.isfinite(top))), np.isfinite(top), path)
+
+
+def colour_table(band: Band) -> dict[int, tuple[int, ...]]:
+    if band.palette:
+        return {value: tuple(bytes.fromhex(entry)) for value, entry in enumerate(band.palette)}
+    return {entry.value: (*bytes.fromhex(entry.colour), 255) for entry in band.classes}
+
+
+def stretch(values: Array, valid: Array) -> Array:
+    """From the 2nd to the 98th percentile, as 0 to 1."""
+    seen = values[valid]
+    low, high = np.percentile(seen[:: len(seen) // 5000 + 1], [2, 98]) if seen.size else (0, 1)
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(np.clip((values - low) / ((high - low) or 1), 0, 1))
+
+
+def ramp(fractions: Array) -> Array:
+    stops, steps = np.linspace(0, 255, len(_RAMP)), np.arange(256)
+    table = np.column_stack([np.interp(steps, stops, channel) for channel in _RAMP.T])
+    return table.astype(np.uint8)[(fractions * 255).astype(np.uint8)]
+
+
+def save(rgb: Array, valid: Array, path: Path) -> None:
+    image = Image.fromarray(np.dstack([rgb.astype(np.uint8), valid.astype(np.uint8) * 255]))
+    if (zoom := SIDE // 2 // max(image.size)) > 1:
+        image = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
+    image.save(path, compress_level=1)

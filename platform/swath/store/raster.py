@@ -1,0 +1,119 @@
+"""A stored raster item, and windows of its bands as they are stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+from odc.geo.geobox import GeoBox
+
+from swath.store import arrays, geozarr, grids
+from swath.store.bands import Band, Category, Role, colours
+from swath.store.footprint import Region
+from swath.store.grids import Array, Window
+from swath.store.selection import select
+from swath_catalog.catalog import Catalog
+from swath_catalog.geometry import bounds
+from swath_catalog.item import Item, Json, Kind
+from swath_catalog.times import Period
+
+KINDS: tuple[Kind, ...] = ("raster", "labels", "map")
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """One stored band."""
+
+    group: Path
+    grid: GeoBox
+    band: Band
+
+    def read(self, window: Window, level: int = 0) -> Array:
+        array = arrays.open_array(self.group / geozarr.node(level, self.band.name))
+        return np.asarray(array[window.slices])
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Raster:
+    item: Item
+    layers: dict[str, Layer]
+
+    @classmethod
+    def open(cls, root: Path, item: Item) -> Raster:
+        """Reads nothing: the item says all there is to know before the pixels."""
+        return cls(item, layers_of(root, item.assets))
+
+    def having(self, *roles: Role) -> list[Layer]:
+        return [layer for layer in self.layers.values() if layer.band.role in roles]
+
+    @property
+    def grid(self) -> GeoBox:
+        return finest(layer.grid for layer in self.layers.values())
+
+    @property
+    def day(self) -> date:
+        """The solar day: a pass over Australia is one day, though it spans midnight in UTC."""
+        moment: datetime = self.item.datetime
+        if self.item.properties.get("swath:timed"):
+            west, _, east, _ = bounds(self.item.geometry)
+            # East of the antimeridian too, a scene across it goes by its western edge.
+            moment += timedelta(hours=((west + east) / 2 if west <= east else west) / 15)
+        return moment.date()
+
+
+def open_all(
+    catalog: Catalog,
+    collection: str,
+    *kinds: Kind,
+    region: Region | None = None,
+    period: Period | None = None,
+    filter: str | Json | None = None,
+) -> list[Raster]:
+    """The selected items of these kinds, in time order, and at least one."""
+    items = select(catalog, collection, *kinds, region=region, period=period, filter=filter)
+    return [Raster.open(catalog.root, item) for item in items]
+
+
+def categories(rasters: Iterable[Raster]) -> list[Category]:
+    """The classes of label rasters and maps, by code. A name outranks a bare code."""
+    listed = [c for it in rasters for layer in it.having("classes") for c in layer.band.classes]
+    ranked = sorted(listed, key=lambda category: category.name == str(category.value))
+    found = sorted({c.value: c for c in reversed(ranked)}.values(), key=lambda c: c.value)
+    if len({category.colour for category in found}) < len(found):  # each file chose its own
+        fresh = colours([category.value for category in found])
+        return [replace(c, colour=colour) for c, colour in zip(found, fresh, strict=True)]
+    return found
+
+
+def finest(candidates: Iterable[GeoBox]) -> GeoBox:
+    return min(candidates, key=grids.pixel_size)
+
+
+def layers_of(root: Path, assets: Json) -> dict[str, Layer]:
+    layers = {}
+    for asset in assets.values():
+        if asset["type"] == arrays.MEDIA_TYPE:
+            grid = grids.grid_from(asset)
+            for band in map(Band.from_stac, asset["bands"]):
+                layers[band.name] = Layer(root / asset["href"], grid, band)
+    return layers
+
+
+def zarr_assets(root: Path, layers: Iterable[Layer]) -> Json:
+    """One asset per group, which is one per grid: `data`, `data_2` and so on."""
+    groups: dict[Path, list[Layer]] = {}
+    for layer in layers:
+        groups.setdefault(layer.group, []).append(layer)
+    return {
+        "data" if number == 1 else f"data_{number}": {
+            "href": group.relative_to(root).as_posix(),
+            "type": arrays.MEDIA_TYPE,
+            "roles": ["data"],
+            "bands": [layer.band.to_stac() for layer in members],
+            **grids.proj_fields(members[0].grid),
+        }
+        for number, (group, members) in enumerate(groups.items(), 1)
+    }

@@ -1,0 +1,83 @@
+"""Which stored pixel lies under each pixel of another grid."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from affine import Affine
+from odc.geo.geobox import GeoBox
+
+from swath.store import grids
+from swath.store.grids import SNAP, Array, Window
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """`target[where] = source[window][which]`, with slices wherever the grids agree."""
+
+    window: Window
+    where: Any
+    which: Any
+
+
+def lookup(source: GeoBox, target: GeoBox) -> Lookup | None:
+    """Nearest neighbours, or None where the grids do not meet.
+
+    Each pixel centre is transformed exactly, so the answer does not depend on chunking.
+    """
+    upright = not any((source.affine.b, source.affine.d, target.affine.b, target.affine.d))
+    if upright and grids.crs_of(source) == grids.crs_of(target):
+        return _by_axis(source, target)
+    return _by_pixel(source, target)
+
+
+@lru_cache(maxsize=256)
+def _by_axis(source: GeoBox, target: GeoBox) -> Lookup | None:
+    crs = grids.crs_of(target)
+    across, down = np.arange(target.width) + 0.5, np.arange(target.height) + 0.5
+    cols, _ = grids.locate(source, *grids.apply(target.affine, across, 0 * across), crs)
+    _, rows = grids.locate(source, *grids.apply(target.affine, 0 * down, down), crs)
+    rows, cols = np.floor(rows + SNAP).astype(int), np.floor(cols + SNAP).astype(int)
+    where = (
+        np.flatnonzero((rows >= 0) & (rows < source.height)),
+        np.flatnonzero((cols >= 0) & (cols < source.width)),
+    )
+    rows, cols = rows[where[0]], cols[where[1]]
+    if not rows.size or not cols.size:
+        return None
+    window = Window.holding(rows, cols)
+    return Lookup(window, _outer(*where), _outer(rows - window.row, cols - window.col))
+
+
+@lru_cache(maxsize=16)  # the bands and dates of a chunk share one
+def _by_pixel(source: GeoBox, target: GeoBox) -> Lookup | None:
+    across, down = np.meshgrid(np.arange(target.width) + 0.5, np.arange(target.height) + 0.5)
+    cols, rows = grids.locate(
+        source, *grids.apply(target.affine, across, down), grids.crs_of(target)
+    )
+    rows, cols = rows + SNAP, cols + SNAP
+    where = (rows >= 0) & (rows < source.height) & (cols >= 0) & (cols < source.width)
+    if not where.any():
+        return None
+    rows, cols = rows[where].astype(np.int32), cols[where].astype(np.int32)
+    window = Window.holding(rows, cols)
+    return Lookup(window, where, (rows - window.row, cols - window.col))
+
+
+@lru_cache(maxsize=256)
+def pixel_size_in(source: GeoBox, crs: str) -> float:
+    """The size of a grid's central pixel in the units of another CRS."""
+    if crs == grids.crs_of(source):
+        return grids.pixel_size(source)
+    centre = grids.subgrid(source, Window(source.height // 2, source.width // 2, 1, 1))
+    x, y = grids.transformer(grids.crs_of(source), crs).transform(*(centre.affine @ (0, 0)))
+    return grids.outline(centre, GeoBox((1, 1), Affine.translation(x, y), crs)).area ** 0.5
+
+
+def _outer(rows: Array, cols: Array) -> Any:
+    if all((np.diff(axis) == 1).all() for axis in (rows, cols)):
+        return slice(rows[0], rows[-1] + 1), slice(cols[0], cols[-1] + 1)
+    return np.ix_(rows, cols)

@@ -1,0 +1,277 @@
+"""The public Python API. Each method imports what it needs, so that none pays for another."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from swath_catalog.catalog import Catalog
+from swath_catalog.errors import SwathError
+from swath_catalog.item import Item, Json, Key
+from swath_catalog.times import Period, When
+
+if TYPE_CHECKING:
+    import duckdb
+    import pyarrow as pa
+    import xarray as xr
+
+    from swath.export.files import Exported
+    from swath.jobs import Planner, Report, Runner
+
+PathLike = str | os.PathLike[str]
+BoxLike = str | Sequence[float]
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    """A folder with a catalog and the data that it lists.
+
+    Boxes are (west, south, east, north) in degrees, unless `bbox_crs` names another CRS. Times are
+    a year, month, day or instant, or two of these as "START/END". Mistakes raise `SwathError`.
+    """
+
+    catalog: Catalog
+    runner: Runner | None = None  # what runs the jobs of a step; by default, threads here
+
+    @classmethod
+    def at(cls, path: PathLike | None) -> Workspace:
+        location = os.fspath(path or os.environ.get("SWATH_WORKSPACE") or "workspace")
+        if "://" in location:
+            raise SwathError(f"The workspace '{location}' is a URL. Name a local folder.")
+        return cls(Catalog(Path(location).expanduser().resolve()))
+
+    @property
+    def root(self) -> Path:
+        return self.catalog.root
+
+    def running_on(self, runner: Runner) -> Workspace:
+        return replace(self, runner=runner)
+
+    def ingest(
+        self,
+        sources: PathLike | Iterable[PathLike],
+        collection: str,
+        *,
+        kind: str | None = None,
+        datetime: When | None = None,
+        bands: str | Sequence[str] | None = None,
+        scale: float | None = None,
+        offset: float | None = None,
+        assume_crs: str | int | None = None,
+        class_names: str | Mapping[int, str] | None = None,
+    ) -> Report:
+        """Store files, folders and globs. Those that are stored already are skipped.
+
+        If some files fail, the rest are committed and `BatchError` lists the failures.
+        """
+        from swath import options
+        from swath.sources import ingest
+
+        settings = options.Ingest.of(
+            kind=kind,
+            datetime=datetime,
+            bands=bands,
+            scale=scale,
+            offset=offset,
+            assume_crs=assume_crs,
+            class_names=class_names,
+        )
+        paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+        if not paths:
+            raise SwathError("There is nothing to ingest: the list of sources is empty.")
+        return self._execute(ingest.planner(self.catalog, paths, collection, settings), "Ingesting")
+
+    def search(
+        self,
+        collection: str | None = None,
+        *,
+        bbox: BoxLike | None = None,
+        bbox_crs: str | None = None,
+        datetime: When | None = None,
+        filter: str | Json | None = None,
+    ) -> list[Item]:
+        """Current items in time order. `filter` is CQL2, as text or JSON."""
+        from swath_catalog.geometry import parse_box
+
+        box = None
+        if bbox is not None and bbox_crs:
+            from swath.store.footprint import Region
+
+            box = Region.of(bbox, bbox_crs).search_box
+        elif bbox is not None:
+            box = parse_box(bbox)
+        return self.catalog.search(
+            collection, box=box, period=Period.parse(datetime), filter=filter
+        )
+
+    def sql(self, query: str) -> duckdb.DuckDBPyRelation:
+        """Query the views `items`, `lineage`, `class_stats`, `metrics` and `history`."""
+        return self.catalog.sql(query)
+
+    def show(self, name: str | None = None) -> Json:
+        """As STAC: the item `COLLECTION/ITEM`, a collection, or else a list of all collections."""
+        from swath_catalog import stac
+
+        if name and "/" in name:
+            return stac.item_document(self._named(name)[0], self.root)
+        if name:
+            return stac.collection_document(self._named(name))
+        collections: dict[str, list[Item]] = {}
+        for item in self.catalog.search():
+            collections.setdefault(item.collection, []).append(item)
+        documents = [stac.collection_document(items) for _, items in sorted(collections.items())]
+        return {"collections": documents, "links": []}
+
+    def cube(
+        self,
+        collection: str,
+        *,
+        bbox: BoxLike | None = None,
+        bbox_crs: str | None = None,
+        datetime: When | None = None,
+        filter: str | Json | None = None,
+        bands: str | Sequence[str] | None = None,
+        crs: str | int | None = None,
+        resolution: float | None = None,
+        raw: bool = False,
+    ) -> xr.Dataset:
+        """A lazy (time, y, x) Dataset with a variable per band and a step per solar day.
+
+        Values are physical, and NaN where missing or cloudy. `raw` gives the stored ones.
+        """
+        from swath.store import cube, raster
+        from swath.store.footprint import Region
+
+        region, period = Region.parse(bbox, bbox_crs), Period.parse(datetime)
+        scenes = raster.open_all(
+            self.catalog, collection, *raster.KINDS, region=region, period=period, filter=filter
+        )
+        return cube.cube(
+            scenes, bands=_listed(bands), region=region, crs=crs, resolution=resolution, raw=raw
+        )
+
+    def points(
+        self,
+        collection: str,
+        *,
+        bbox: BoxLike | None = None,
+        bbox_crs: str | None = None,
+        datetime: When | None = None,
+        filter: str | Json | None = None,
+        columns: str | Sequence[str] | None = None,
+        crs: str | int | None = None,
+    ) -> pa.RecordBatchReader:
+        """The points inside a box, streamed: x, y, z and every other dimension."""
+        from swath.store import point_stream, selection
+        from swath.store.footprint import Region
+        from swath.store.points import Cloud
+
+        region, period = Region.parse(bbox, bbox_crs), Period.parse(datetime)
+        items = selection.select(self.catalog, collection, "points", period=period, filter=filter)
+        near = [item for item in items if not region or region.footprint.intersects(item.geometry)]
+        # An empty result still has the collection's columns.
+        clouds = [Cloud.open(self.root, item) for item in near or items[:1]]
+        return point_stream.stream(clouds, region=region, columns=_listed(columns), crs=crs)
+
+    def train(
+        self,
+        stage: str,
+        collection: str,
+        *,
+        labels: str,
+        name: str,
+        retrain: bool = True,
+        **settings: Any,
+    ) -> Report:
+        """Train the model `name`, unless it has these very settings and inputs already.
+
+        `settings` are the options of `swath train STAGE`. With `retrain=False`, changed inputs
+        alone leave an existing model as it is.
+        """
+        from swath import options
+
+        if stage != "crops":
+            raise SwathError(f"There is no stage '{stage}'. The stages are: crops.")
+        checked = options.TrainCrops.of(**settings)
+        from swath.stages.crops import train
+
+        return self._execute(
+            lambda _: train.plan(self.catalog, collection, labels, name, checked, retrain=retrain),
+            "Training",
+        )
+
+    def predict(
+        self,
+        model: str,
+        collection: str,
+        *,
+        to: str,
+        bbox: BoxLike | None = None,
+        bbox_crs: str | None = None,
+        datetime: When | None = None,
+    ) -> Report:
+        """Write one map per native grid and season. Those that are up to date are skipped."""
+        from swath import options
+        from swath.stages import models
+        from swath.stages.crops import predict
+
+        selection = options.Selection.of(bbox=bbox, bbox_crs=bbox_crs, datetime=datetime)
+        found = models.find(self.catalog, model)
+        return self._execute(
+            lambda _: predict.plan(self.catalog, found, collection, to, selection), "Predicting"
+        )
+
+    def evaluate(
+        self,
+        output: str,
+        *,
+        truth: str,
+        bbox: BoxLike | None = None,
+        bbox_crs: str | None = None,
+        datetime: When | None = None,
+        ignore: str | Sequence[int] | None = None,
+    ) -> Report:
+        """Score maps against labels. The scores are an item, and rows of the `metrics` view."""
+        from swath import options
+        from swath.stages import evaluate
+
+        settings = options.Evaluate.of(
+            bbox=bbox, bbox_crs=bbox_crs, datetime=datetime, ignore=ignore
+        )
+        return self._execute(
+            lambda _: evaluate.plan(self.catalog, output, truth, settings), "Scoring"
+        )
+
+    def export(
+        self,
+        name: str,
+        output: PathLike,
+        *,
+        bands: str | Sequence[str] | None = None,
+        overwrite: bool = False,
+    ) -> Exported:
+        """Write `COLLECTION` or `COLLECTION/ITEM` as COG (.tif) or as LAZ or LAS."""
+        from swath.export import files
+
+        items, path = self._named(name), Path(output).expanduser()
+        return files.export(self.root, items, path, bands=_listed(bands), overwrite=overwrite)
+
+    def _named(self, name: str) -> list[Item]:
+        collection, _, item = name.partition("/")
+        return (
+            [self.catalog.get(Key(collection, item))] if item else self.catalog.search(collection)
+        )
+
+    def _execute(self, planner: Planner, description: str) -> Report:
+        from swath import jobs
+
+        return jobs.execute(self.catalog, planner, self.runner or jobs.run_here, description)
+
+
+def _listed(names: str | Sequence[str] | None) -> list[str] | None:
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",")]
+    return None if names is None else list(names)
