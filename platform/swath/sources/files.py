@@ -35,7 +35,8 @@ class Source:
         stamp = _stamp(parts)
         if not (checksum := known.get(stamp)):
             first, *others = map(assets.checksum, parts)
-            checksum = "1220" + _digest([first, *sorted(others)]) if others else first
+            pieces = map(str.encode, [first, *sorted(others)])
+            checksum = assets.multihash(pieces) if others else first
         return cls(path, tuple(parts), stamp, checksum)
 
     @property

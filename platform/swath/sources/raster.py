@@ -21,7 +21,7 @@ from swath.jobs import SourceError
 from swath.sources import band_names, dates
 from swath.sources.dates import Dating
 from swath.sources.files import Source
-from swath.store import grids
+from swath.store import grids, threads
 from swath.store.bands import Band, Category
 from swath.store.footprint import grid_footprint
 from swath.store.geozarr import SHARD
@@ -117,7 +117,7 @@ def probe(path: Path, settings: options.Ingest, known: Mapping[str, str]) -> Ras
 
 @contextmanager
 def _open(path: Path) -> Iterator[rasterio.DatasetReader]:
-    with rasterio.Env():
+    with rasterio.Env(GDAL_NUM_THREADS=threads.CORES):
         with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
             file = rasterio.open(path.absolute())
         with file:

@@ -40,8 +40,8 @@ def array_metadata(
         size = np.dtype(dtype).itemsize
         blosc = {
             "cname": "lz4",
-            "clevel": 5,
-            "shuffle": "shuffle",
+            "clevel": 1,
+            "shuffle": "bitshuffle",
             "typesize": size,
             "blocksize": 0,
         }

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+
+from blake3 import blake3
 
 from swath_catalog.item import Item, Json, Key
 
@@ -44,9 +46,16 @@ def _remove(folder: Path) -> None:
 
 
 def checksum(path: Path) -> str:
-    """SHA-256 as a multihash."""
+    """BLAKE3 as a multihash. It is over three times as fast as SHA-256."""
     with path.open("rb") as file:
-        return "1220" + hashlib.file_digest(file, "sha256").hexdigest()
+        return multihash(iter(partial(file.read, 1 << 20), b""))
+
+
+def multihash(pieces: Iterable[bytes]) -> str:
+    digest = blake3()
+    for piece in pieces:
+        digest.update(piece)
+    return "1e20" + digest.hexdigest()
 
 
 def file_asset(root: Path, path: Path, media_type: str, *roles: str) -> Json:

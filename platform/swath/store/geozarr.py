@@ -6,6 +6,7 @@ import base64
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,24 +23,27 @@ from swath_catalog.item import Json
 
 CHUNK = 256
 SHARD = 2048
-# A shard halved three times is one chunk. Whoever writes a shard also writes those three
-# overviews of it, as smaller shards, so no shard of any level has two writers.
-STRIDE = 3
 
 
-def level_count(grid: GeoBox) -> int:
-    """The full resolution, and overviews until one chunk holds the whole."""
-    return 1 + ((max(grid.height, grid.width) - 1) // CHUNK).bit_length()
+def factors(grid: GeoBox) -> list[int]:
+    """The levels: full resolution, then overviews from a quarter until one chunk holds the whole.
+
+    An overview at one half would add a quarter to the size of the store and the time to write it,
+    to spare a viewer four chunks.
+    """
+    found = [1]
+    while max(grid.height, grid.width) > CHUNK * found[-1]:
+        found.append(max(2 * found[-1], 4))
+    return found
 
 
-def level_grid(grid: GeoBox, level: int) -> GeoBox:
-    factor = 2**level
+def level_grid(grid: GeoBox, factor: int) -> GeoBox:
     shape = -(-grid.height // factor), -(-grid.width // factor)
     return GeoBox(shape, grid.affine @ Affine.scale(factor), grid.crs)
 
 
-def node(level: int, name: str = "") -> str:
-    return "/".join(filter(None, [f"overview_{2**level}" if level else "", name]))
+def node(factor: int, name: str = "") -> str:
+    return "/".join(filter(None, [f"overview_{factor}" if factor > 1 else "", name]))
 
 
 def coordinates(grid: GeoBox) -> dict[str, Array]:
@@ -62,18 +66,21 @@ def axis_attributes(grid: GeoBox, axis: str) -> Json:
 def nodes(grid: GeoBox, bands: Sequence[Band]) -> dict[str, Json]:
     """Every group and array, by path."""
     found: dict[str, Json] = {}
-    for level in range(level_count(grid)):
-        found |= _level_nodes(level_grid(grid, level), bands, level)
+    for finer, factor in pairwise([1, *factors(grid)]):
+        # A shard of an overview is made from one shard's worth of the level above it, and so
+        # has one writer.
+        side = SHARD * finer // factor
+        found |= _level_nodes(level_grid(grid, factor), bands, factor, side)
     # The convention has no name for the group itself, so the layout lists arrays.
     layout: list[Any] = [{"asset": band.name} for band in bands]
     layout += [
         {
-            "asset": node(level, band.name),
-            "derived_from": node(level - 1, band.name),
-            "transform": {"scale": [2.0, 2.0], "translation": [0.0, 0.0]},
+            "asset": node(factor, band.name),
+            "derived_from": node(finer, band.name),
+            "transform": {"scale": [factor / finer] * 2, "translation": [0.0, 0.0]},
             "resampling_method": "average" if band.continuous else "nearest",
         }
-        for level in range(1, level_count(grid))
+        for finer, factor in pairwise(factors(grid))
         for band in bands
     ]
     pyramid = multiscales.create(layout=tuple(layout))
@@ -81,23 +88,22 @@ def nodes(grid: GeoBox, bands: Sequence[Band]) -> dict[str, Json]:
     return found
 
 
-def _level_nodes(grid: GeoBox, bands: Sequence[Band], level: int) -> dict[str, Json]:
+def _level_nodes(grid: GeoBox, bands: Sequence[Band], factor: int, side: int) -> dict[str, Json]:
     placement = _placement(grid)
     found = {
-        node(level): group_metadata(placement),
-        node(level, "spatial_ref"): array_metadata((), "int32", (), attributes=grid_mapping(grid)),
+        node(factor): group_metadata(placement),
+        node(factor, "spatial_ref"): array_metadata((), "int32", (), attributes=grid_mapping(grid)),
     }
     for axis, centres in coordinates(grid).items():
         attributes = axis_attributes(grid, axis)
-        found[node(level, axis)] = array_metadata(
+        found[node(factor, axis)] = array_metadata(
             centres.shape, "float64", [axis], attributes=attributes
         )
-    side = SHARD >> ((level - 1) % STRIDE + 1 if level else 0)
     shape = grid.height, grid.width
     chunk = [min(CHUNK, size) for size in shape]
     shard = [min(side, -(-size // step) * step) for size, step in zip(shape, chunk, strict=True)]
     for band in bands:
-        found[node(level, band.name)] = array_metadata(
+        found[node(factor, band.name)] = array_metadata(
             shape,
             band.dtype,
             ["y", "x"],

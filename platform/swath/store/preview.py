@@ -26,12 +26,13 @@ def draw_raster(layers: Mapping[str, Layer], path: Path) -> None:
     if len(colour) == 3 and len({layer.grid for layer in colour}) == 1:
         shown = colour
     first = shown[0]
-    level = max(geozarr.level_count(first.grid) - 2, 0)
-    window = Window.of(geozarr.level_grid(first.grid, level))
-    data = np.stack([layer.read(window, level) for layer in shown], axis=-1)
+    side = max(first.grid.height, first.grid.width)
+    factor = next(factor for factor in geozarr.factors(first.grid) if side <= SIDE * factor)
+    window = Window.of(geozarr.level_grid(first.grid, factor))
+    data = np.stack([layer.read(window, factor) for layer in shown], axis=-1)
     valid = first.band.valid(data).all(axis=-1)
     if first.band.mask:
-        valid &= layers[first.band.mask].read(window, level) != 0
+        valid &= layers[first.band.mask].read(window, factor) != 0
     rgb: Array
     if table := colour_table(first.band):
         lookup = np.zeros((max(table) + 1, 3), np.uint8)

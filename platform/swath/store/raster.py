@@ -31,8 +31,8 @@ class Layer:
     grid: GeoBox
     band: Band
 
-    def read(self, window: Window, level: int = 0) -> Array:
-        array = arrays.open_array(self.group / geozarr.node(level, self.band.name))
+    def read(self, window: Window, factor: int = 1) -> Array:
+        array = arrays.open_array(self.group / geozarr.node(factor, self.band.name))
         return np.asarray(array[window.slices])
 
 

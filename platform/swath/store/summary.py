@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import shapely
+from numpy.typing import DTypeLike
 
 from swath.store.bands import Band
 from swath.store.grids import Array, Window
 from swath_catalog.item import Json
 
 _STRIP = 1 << 17  # values converted at a time, so that they stay in the processor's cache
+_ROW = 256  # short enough that a strip has the 500 rows for which NumPy releases the GIL
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,17 +43,30 @@ def scan(band: Band, data: Array, mask: Array | None) -> tuple[Array | None, Mom
             if not values.size:
                 return valid, None
             low, high = values.min(), values.max()
-    shift, total, squares = float(values[0]), 0.0, 0.0  # the shift keeps the variance precise
+    mean, deviation = _spread(values)
+    return valid, Moments(values.size, low.item(), high.item(), mean, deviation)
+
+
+def _spread(values: Array) -> tuple[float, float]:
+    """The mean, and the sum of squared differences from it.
+
+    Small integers are summed in float32, for speed. Counting from near the mean, in short rows
+    whose sums are added in float64, keeps that right to seven digits.
+    """
+    small = values.dtype.kind in "iu" and values.itemsize <= 2
+    buffer = np.empty(min(_STRIP, -(-values.size // _ROW) * _ROW), "f4" if small else "f8")
+    rows, ones = buffer.reshape(-1, _ROW), np.ones(_ROW, buffer.dtype)
+    total = squares = 0.0
     with np.errstate(over="ignore", invalid="ignore"):
+        shift = float(values[:: values.size // 101 + 1].mean(dtype="f8").round())
         for start in range(0, values.size, _STRIP):
-            strip = values[start : start + _STRIP].astype(np.float64)
-            strip -= shift
-            total += float(np.einsum("i->", strip))
-            squares += float(np.einsum("i,i->", strip, strip))
-    mean = total / values.size
-    return valid, Moments(
-        values.size, low.item(), high.item(), shift + mean, squares - mean * total
-    )
+            strip = values[start : start + _STRIP]
+            buffer[: strip.size] = strip
+            buffer[strip.size :] = shift
+            buffer -= shift
+            total += float(np.vecdot(rows, ones).sum(dtype="f8"))
+            squares += float(np.vecdot(rows, rows).sum(dtype="f8"))
+    return shift + total / values.size, squares - total * total / values.size
 
 
 def statistics(parts: Sequence[Moments], pixels: int) -> Json:
@@ -79,44 +95,43 @@ def hull(valid: Array | None, window: Window) -> shapely.Geometry:
     return shapely.linestrings(x, y).convex_hull
 
 
-def halve(band: Band, data: Array, valid: Array | None) -> tuple[Array, Array | None]:
-    """The next overview: a pixel is valid where any of its four is, and is made of those alone."""
-    if any(size % 2 for size in data.shape):
-        odd = [(0, size % 2) for size in data.shape]
-        data = np.pad(data, odd, mode="edge")
-        valid = None if valid is None else np.pad(valid, odd, mode="edge")
-    count = None if valid is None else _sum4(valid.view(np.uint8), np.dtype(np.uint8))
+def shrink(band: Band, data: Array, valid: Array | None, factor: int) -> Array:
+    """An overview: a pixel is valid where any under it is, and is made of the valid ones alone."""
+    if any(size % factor for size in data.shape):
+        short = [(0, -size % factor) for size in data.shape]
+        data = np.pad(data, short, mode="edge")
+        valid = None if valid is None else np.pad(valid, short, mode="edge")
+    count = None if valid is None else _pool(np.add, valid.view(np.uint8), factor, "u1")
     if band.role == "validity":
-        rows = np.maximum(data[0::2], data[1::2])
-        small = np.maximum(rows[:, 0::2], rows[:, 1::2])
+        small = _pool(np.maximum, data, factor, data.dtype)
     elif not band.continuous:
-        small = data[1::2, 1::2].copy()
-        if valid is not None:
-            for row, col in ((0, 0), (0, 1), (1, 0), (1, 1)):
-                np.copyto(small, data[row::2, col::2], where=valid[row::2, col::2])
+        middle = slice(factor // 2, None, factor)
+        small = data[middle, middle].copy()
+        if valid is not None and count is not None:
+            rows, cols = np.nonzero(~valid[middle, middle] & (count > 0))
+            cells = (len(small), factor, -1, factor)
+            under, usable = (a.reshape(cells)[rows, :, cols].reshape(-1, factor**2) for a in (data, valid))
+            small[rows, cols] = under[np.arange(len(rows)), usable.argmax(axis=1)]
     else:
-        small = _mean4(data if valid is None else np.where(valid, data, 0), count)
-        if count is not None:
-            small[count == 0] = band.fill
-    return small, None if count is None else count > 0
+        small = np.empty((data.shape[0] // factor, data.shape[1] // factor), data.dtype)
+        step = max(2 * _STRIP // (factor * data.shape[1]), 1)
+        for row in range(0, len(small), step):
+            to, source = slice(row, row + step), slice(factor * row, factor * (row + step))
+            if valid is None or count is None or valid[source].all():
+                small[to] = _mean(data[source], factor, factor**2)
+            else:
+                mean = _mean(np.where(valid[source], data[source], 0), factor, np.maximum(count[to], 1))
+                small[to] = np.where(count[to], mean, data.dtype.type(band.fill))
+    return small
 
 
-def _mean4(data: Array, count: Array | None) -> Array:
-    exact = data.dtype.kind in "iu" and data.itemsize <= 2
-    wide = (
-        np.dtype(f"{data.dtype.kind}{2 * data.itemsize}") if exact else np.result_type(data, "f4")
-    )
+def _mean(data: Array, factor: int, count: Array | int) -> Array:
     with np.errstate(over="ignore"):
-        total = _sum4(data, wide)
-    if exact and count is None:
-        total += 2
-        total >>= 2
-        return total.astype(data.dtype)
-    mean = total.astype(np.result_type(data, "f4"), copy=False)
-    mean /= 4 if count is None else np.maximum(count, 1)
-    return (mean if data.dtype.kind == "f" else np.floor(mean + 0.5)).astype(data.dtype, copy=False)
+        mean = _pool(np.add, data, factor, np.result_type(data, "f4"))  # exact for 16-bit integers
+    mean /= count
+    return mean if data.dtype.kind == "f" else np.rint(mean, out=mean).astype(data.dtype)
 
 
-def _sum4(data: Array, dtype: np.dtype[np.generic]) -> Array:
-    rows = np.add(data[0::2], data[1::2], dtype=dtype)
-    return rows[:, 0::2] + rows[:, 1::2]
+def _pool(combine: np.ufunc, data: Array, factor: int, dtype: DTypeLike) -> Array:
+    rows = combine.reduce(data.reshape(-1, factor, data.shape[1]), axis=1, dtype=dtype)
+    return reduce(combine, (rows[:, col::factor] for col in range(factor)))

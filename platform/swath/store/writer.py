@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from odc.geo.geobox import GeoBox
 
 from swath.store import arrays, geozarr, summary, threads
 from swath.store.bands import Band
-from swath.store.geozarr import SHARD, STRIDE
+from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
 from swath.store.raster import Layer
 
@@ -25,35 +26,36 @@ class RasterWriter:
         self.shards = list(Window.of(grid).split(SHARD))
         self._group = group
         self._bands = {band.name: band for band in bands}
-        self._levels = geozarr.level_count(grid)
+        self._factors = geozarr.factors(grid)
         self._moments: dict[str, list[summary.Moments]] = {name: [] for name in self._bands}
         self._hulls: list[shapely.Geometry] = []
         nodes = geozarr.nodes(grid, bands)
         arrays.write_metadata(group, nodes)
         self._arrays = {}
-        for level in range(self._levels):
-            for axis, centres in geozarr.coordinates(geozarr.level_grid(grid, level)).items():
-                centres.astype("<f8").tofile(group / geozarr.node(level, axis) / "c.0")
+        for factor in self._factors:
+            for axis, centres in geozarr.coordinates(geozarr.level_grid(grid, factor)).items():
+                centres.astype("<f8").tofile(group / geozarr.node(factor, axis) / "c.0")
             for name in self._bands:
-                node = geozarr.node(level, name)
-                self._arrays[name, level] = arrays.handle(group / node, nodes[node])
+                node = geozarr.node(factor, name)
+                self._arrays[name, factor] = arrays.handle(group / node, nodes[node])
 
     def put(self, name: str, window: Window, data: Array, mask: Array | None = None) -> None:
-        """Write one shard and its overviews. `mask` is 0 where pixels are missing."""
+        """Write one shard and its part of the first overview. `mask` is 0 where pixels are missing."""
         band = self._bands[name]
-        self._arrays[name, 0][window.slices] = data
+        self._arrays[name, 1][window.slices] = data
         valid, moments = summary.scan(band, data, mask)
         if moments:
             self._moments[name].append(moments)
             if band.role in ("data", "classes"):
                 self._hulls.append(summary.hull(valid, window))
-        self._descend(band, 0, window, data, valid)
+        for factor in self._factors[1:2]:
+            self._overview(band, 1, factor, window, data, valid)
 
     def finish(self) -> list[Layer]:
-        for level in range(STRIDE, self._levels - 1, STRIDE):
-            windows = Window.of(geozarr.level_grid(self.grid, level)).split(SHARD)
-            tasks = [(band, level, window) for window in windows for band in self._bands.values()]
-            threads.each(lambda task: self._resume(*task), tasks)
+        for finer, factor in pairwise(self._factors[1:]):
+            windows = Window.of(geozarr.level_grid(self.grid, finer)).split(SHARD)
+            tasks = [(band, finer, factor, w) for w in windows for band in self._bands.values()]
+            threads.each(lambda task: self._continue(*task), tasks)
         pixels = self.grid.height * self.grid.width
         return [
             Layer(
@@ -69,17 +71,17 @@ class RasterWriter:
         """The convex hull of the valid pixels, in columns and rows. Empty if there are none."""
         return shapely.GeometryCollection(self._hulls).convex_hull
 
-    def _resume(self, band: Band, level: int, window: Window) -> None:
-        data = np.asarray(self._arrays[band.name, level][window.slices])
+    def _continue(self, band: Band, finer: int, factor: int, window: Window) -> None:
+        data = np.asarray(self._arrays[band.name, finer][window.slices])
         valid = band.valid(data)
         if band.mask:
-            valid &= self._arrays[band.mask, level][window.slices] != 0
-        self._descend(band, level, window, data, valid)
+            valid &= self._arrays[band.mask, finer][window.slices] != 0
+        self._overview(band, finer, factor, window, data, None if valid.all() else valid)
 
-    def _descend(
-        self, band: Band, level: int, window: Window, data: Array, valid: Array | None
+    def _overview(
+        self, band: Band, finer: int, factor: int, window: Window, data: Array, valid: Array | None
     ) -> None:
-        for below in range(level + 1, min(level + STRIDE + 1, self._levels)):
-            data, valid = summary.halve(band, data, valid)
-            window = Window(window.row // 2, window.col // 2, *data.shape)
-            self._arrays[band.name, below][window.slices] = data
+        step = factor // finer
+        small = summary.shrink(band, data, valid, step)
+        window = Window(window.row // step, window.col // step, *small.shape)
+        self._arrays[band.name, factor][window.slices] = small

@@ -1,0 +1,60 @@
+"""Seeded synthetic inputs that compress about as real ones do."""
+
+import laspy
+import numpy as np
+import pyproj
+import rasterio
+from affine import Affine
+from PIL import Image
+
+BANDS = ("blue", "green", "red", "nir")
+
+
+def scene(path, height, width, seed=0, *, driver="COG", border=False):
+    """Four uint16 bands of patchy ground with sensor noise, deflated."""
+    rng = np.random.default_rng(seed)
+    data = np.empty((4, height, width), np.uint16)
+    for band in data:
+        coarse = rng.uniform(300, 3500, (height // 24 + 2, width // 24 + 2)).astype(np.float32)
+        smooth = np.asarray(Image.fromarray(coarse).resize((width, height), Image.BILINEAR))
+        band[:] = smooth + 25 * rng.standard_normal((height, width), np.float32)
+    if border:  # the slanted edge of a swath
+        data[:, np.arange(width) > 0.6 * width + 0.3 * np.arange(height)[:, None]] = 0
+    extra = {"overviews": "none", "predictor": "yes"} if driver == "COG" else {"predictor": 2}
+    transform = Affine(10, 0, 500_000, 0, -10, 5_100_000)
+    with rasterio.open(
+        path, "w", driver, width, height, 4, "EPSG:32633", transform, "uint16", 0,
+        compress="deflate", num_threads="all_cpus", **extra,
+    ) as file:  # fmt: skip
+        file.write(data)
+        file.descriptions = BANDS
+    return path
+
+
+def labels(path, like, size=256):
+    with rasterio.open(like) as source:
+        nir = source.read(4, window=((0, size), (0, size)))
+        place = {"crs": source.crs, "transform": source.transform}
+    with rasterio.open(path, "w", "GTiff", size, size, 1, dtype="uint8", **place) as file:
+        file.write((nir // 700 + 1).astype(np.uint8), 1)
+    return path
+
+
+def cloud(path, count, seed=0):
+    """An airborne survey at 10 points per square metre, in scan-line order."""
+    rng = np.random.default_rng(seed)
+    side = (count / 10) ** 0.5
+    header = laspy.LasHeader(version="1.4", point_format=6)
+    header.scales, header.offsets = [0.01] * 3, [500_000, 5_000_000, 0]
+    header.add_crs(pyproj.CRS(32633))
+    points = laspy.LasData(header)
+    along = np.linspace(0, 1, count)
+    x = side * abs((along * side * 1.6) % 2 - 1) + rng.normal(0, 0.05, count)
+    tree = rng.random(count) < 0.2
+    points.x, points.y = 500_000 + x, 5_000_000 + side * along + rng.normal(0, 0.05, count)
+    points.z = 100 + 5 * np.sin(x / 40) + tree * rng.uniform(0, 15, count)
+    points.classification = np.where(tree, 5, 2).astype(np.uint8)
+    points.intensity = rng.integers(100, 2000, count)
+    points.gps_time = 1000 + 60 * along
+    points.write(path)
+    return path
