@@ -6,9 +6,9 @@ channels:
 dependencies:
   - python=3.12
   - pip
-  - python-pdal
+  - python-pdal=3.5
   - libpdal-e57
   - sqlite>=3.45  # GDAL fails to load against an older one
-  - pytorch-cpu
-  - torchvision
-  - pyarrow  # the PyPI build, imported first, breaks this torch and PDAL
+  - pytorch-cpu=2.13
+  - libgdal-core>=3.13  # its gdalinfo reads the store, which the tests check
+  - pyarrow=25  # the PyPI build, imported first, breaks this torch and PDAL

@@ -40,6 +40,14 @@ class Change:
     expect: Mapping[Key, str] = field(default_factory=dict)  # a key left out must not exist
 
 
+def check_writable(catalog: Catalog) -> None:
+    if odd := set(str(catalog.root)) & set("[]|"):  # deltalake crashes on these
+        raise SwathError(
+            f"Delta Lake cannot write below a folder with '{min(odd)}' in its name, as in "
+            f"{catalog.root}. Put the workspace elsewhere."
+        )
+
+
 def commit(catalog: Catalog, changes: Sequence[Change]) -> list[list[Item] | ConflictError]:
     """Commit, in one transaction, each change whose expectations still hold.
 

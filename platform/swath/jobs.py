@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from swath import progress
 from swath.store import assets, threads
 from swath_catalog.catalog import Catalog
-from swath_catalog.commit import Change, commit
+from swath_catalog.commit import Change, check_writable, commit
 from swath_catalog.errors import ConflictError, SwathError
 from swath_catalog.item import Item
 
@@ -125,6 +125,17 @@ def concurrency(jobs: Sequence[Job]) -> int:
 
 
 def execute(catalog: Catalog, planner: Planner, runner: Runner, description: str) -> Report:
+    check_writable(catalog)
+    new = not catalog.root.exists()
+    try:
+        return _execute(catalog, planner, runner, description)
+    finally:
+        if new:
+            with suppress(OSError):  # it goes only if nothing was written
+                catalog.root.rmdir()
+
+
+def _execute(catalog: Catalog, planner: Planner, runner: Runner, description: str) -> Report:
     report = Report()
     conflicts = 0
     while True:

@@ -53,7 +53,9 @@ def print_item(item: Json) -> None:
         inputs=_inputs(item["links"]),
     )
     _print_fields(**{key: asset["href"] for key, asset in item["assets"].items()})
-    if bands := [band for asset in item["assets"].values() for band in asset.get("bands", ())]:
+    if bands := [
+        b for a in item["assets"].values() if "data" in a["roles"] for b in a.get("bands", ())
+    ]:
         print()
         output.print_rows(
             ["band", "type", "role", "units", "scale", "nodata", "minimum", "maximum", "valid %"],

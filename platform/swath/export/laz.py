@@ -17,7 +17,7 @@ _USER = "swath"
 def write(root: Path, item: Item, path: Path, mark: str) -> None:
     with laspy.open(root / item.assets["header"]["href"]) as template:
         header = template.header
-    header.vlrs = [vlr for vlr in header.vlrs if vlr.user_id != _USER]
+    header.vlrs[:] = [vlr for vlr in header.vlrs if vlr.user_id != _USER]
     header.vlrs.append(laspy.VLR(_USER, 1, "Export fingerprint", mark.encode()))
     with (
         las_records.writing(path, header, header.evlrs or ()) as writer,

@@ -15,6 +15,7 @@ from swath.nets import metrics
 from swath.nets.training import Batch
 
 _BATCH = 128
+_JITTER = 0.4  # standard deviations, added to each channel of a patch as a whole
 _FEWEST_STEPS = 16  # an epoch goes through a small set several times
 
 
@@ -31,12 +32,13 @@ class PatchTask:
 
     def batches(self) -> Iterator[Batch]:
         rows = torch.nonzero(~self.held_out)[:, 0]
-        # Classes are drawn by the square root of their size: rare ones are learnt, and common
-        # ones are still not under-mapped.
-        odds = torch.bincount(self.targets[rows]).double()[self.targets[rows]] ** -0.5
+        # Rare classes are drawn a little more often. Full balance would inflate their areas.
+        odds = torch.bincount(self.targets[rows]).double()[self.targets[rows]] ** -0.25
         for picks in torch.multinomial(odds, self.steps * _BATCH, replacement=True).split(_BATCH):
             turns, flip = divmod(int(torch.randint(8, ())), 2)
             patches = self.patches[rows[picks]].rot90(turns, (2, 3))
+            # Haze and timing differ from field to field, so no one date may decide the class.
+            patches = patches + _JITTER * torch.randn(*patches.shape[:2], 1, 1)
             yield (patches.flip(3) if flip else patches), self.targets[rows[picks]]
 
     def loss(self, net: nn.Module, batch: Batch) -> torch.Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -180,8 +179,8 @@ def _copy(file: LasFile, group: Path) -> tuple[laspy.LasHeader, list[float], Seq
 
 def _save_header(header: laspy.LasHeader, file: LasFile, path: Path) -> None:
     """A LAS file with no points keeps the scales, point format and records for export."""
-    header = copy.copy(header)
-    header.vlrs = [vlr for vlr in header.vlrs if vlr.user_id != "copc"]
+    # Changed in place: given a new list, laspy rewrites the records that name extra dimensions.
+    header.vlrs[:] = [vlr for vlr in header.vlrs if vlr.user_id != "copc"]
     extended = [vlr for vlr in header.evlrs or () if vlr.user_id != "copc"]
     if header.version.minor == 0:  # laspy cannot write 1.0, and 1.1 has the same points
         header.version = laspy.header.Version(1, 1)

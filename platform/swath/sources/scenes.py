@@ -38,10 +38,21 @@ class Scene:
     @property
     def kept(self) -> list[Layer]:
         """Stored bands that no file replaces."""
-        new = [band for file in self.files for band in file.bands]
-        names, sources = {band.name for band in new}, {band.source for band in new}
-        layers = self.current.layers.values() if self.current else ()
-        kept = [it for it in layers if it.band.name not in names and it.band.source not in sources]
+        names = {band.name for file in self.files for band in file.bands}
+        # The same band of the same file, under another name, replaces it too.
+        renamed = {
+            (name, band.source)
+            for file in self.files
+            for record in self._old_sources
+            if record["location"] == file.source.location
+            for name in record["bands"]
+            for band in file.bands
+        }
+        kept = [
+            layer
+            for name, layer in (self.current.layers.items() if self.current else ())
+            if name not in names and (name, layer.band.source) not in renamed
+        ]
         masks = {layer.band.mask for layer in kept}
         return [it for it in kept if it.band.role != "validity" or it.band.name in masks]
 
@@ -52,10 +63,16 @@ class Scene:
 
     @property
     def sources(self) -> list[Json]:
-        new = [file.source.record() | file.dating.record() for file in self.files]
-        wanted = {layer.band.source[0] for layer in self.kept if layer.band.source}
-        wanted -= {record["checksum"] for record in new}
-        old = [record for record in self._old_sources if record["checksum"] in wanted]
+        new = [
+            file.source.record() | file.dating.record() | {"bands": [b.name for b in file.bands]}
+            for file in self.files
+        ]
+        kept = {layer.band.name for layer in self.kept}
+        old = [
+            record | {"bands": names}
+            for record in self._old_sources
+            if (names := [name for name in record["bands"] if name in kept])
+        ]
         return sorted(old + new, key=lambda record: record["name"])
 
     @property
@@ -91,12 +108,13 @@ def assemble(
         scene = Scene(family, raster.grid, raster, id=raster.item.id)
         days[family, _stem(family, scene.dating)].append(scene)
     failed = []
-    for file in sorted(
-        files, key=lambda file: (not file.dating.timed, file.dating.start, file.path)
-    ):
+    moments = defaultdict(list)
+    for file in files:
+        moments[file.dating.start].append(file)
+    for file in sorted(files, key=_precedence):
         day = days[file.family, _stem(file.family, file.dating)]
         try:
-            joined = _scene_for(file, day)
+            joined = _scene_for(file, day, moments[file.dating.start])
         except SwathError as error:
             failed.append(Failure(str(file.path), str(error)))
             continue
@@ -120,6 +138,12 @@ def validity(dating: Dating) -> str:
     return "year" if whole else "period"
 
 
+def _precedence(file: RasterFile) -> tuple[object, ...]:
+    """Timed pictures found the scenes, which masks and files with only a date then join."""
+    picture = any(band.role == "data" for band in file.bands)
+    return not file.dating.timed, not picture, file.dating.start, file.path
+
+
 def _stem(family: str, dating: Dating) -> str:
     if family == "labels" and validity(dating) != "period":
         return "labels" if dating.origin == "file" else f"labels_{dating.start:%Y}"
@@ -127,7 +151,9 @@ def _stem(family: str, dating: Dating) -> str:
     return f"{family}_{period}" if family else period
 
 
-def _scene_for(file: RasterFile, day: Sequence[Scene]) -> Scene | None:
+def _scene_for(
+    file: RasterFile, day: Sequence[Scene], simultaneous: Sequence[RasterFile]
+) -> Scene | None:
     here = [scene for scene in day if _same_extent(scene.grid, file.grid)]
     # A corrected file may be cut a little differently. Its path tells that it is a correction.
     here = here or [s for s in day if s.has_had(file) and _overlap(s.grid, file.grid) > 0.5]
@@ -142,7 +168,8 @@ def _scene_for(file: RasterFile, day: Sequence[Scene]) -> Scene | None:
             f"It has only a date, and that day has scenes at {times}. "
             "Put the time in its name, or give it with --datetime."
         )
-    names = {band.name for band in file.bands}
+    fellows = (other for other in simultaneous if timed and _same_extent(other.grid, file.grid))
+    names = {band.name for other in fellows for band in other.bands}
     for scene in sorted(timed, key=lambda scene: abs(scene.dating.start - file.dating.start)):
         times_of = [Dating.from_record(record).start for record in scene.sources]
         gap = min(abs(moment - file.dating.start) for moment in times_of)

@@ -25,11 +25,12 @@ def find(catalog: Catalog, name: str) -> Item:
     return catalog.get(Key(MODELS, name))
 
 
-def save(root: Path, folder: Path, net: torch.nn.Module) -> Json:
+def save(root: Path, folder: Path, net: torch.nn.Module, bands: Sequence[str]) -> Json:
     path = folder / "weights.safetensors"
     save_file({key: value.cpu().contiguous() for key, value in net.state_dict().items()}, path)
     asset = assets.file_asset(root, path, "application/octet-stream", "mlm:model", "mlm:weights")
-    return {"weights": asset | {"mlm:artifact_type": "safetensors"}}
+    listed = [{"name": band} for band in bands]  # STAC allows them in an item only if here too
+    return {"weights": asset | {"mlm:artifact_type": "safetensors", "bands": listed}}
 
 
 def load(root: Path, model: Item, net: torch.nn.Module) -> None:

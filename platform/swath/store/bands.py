@@ -45,7 +45,13 @@ class Category:
     def to_stac(self) -> Json:
         # The extension allows only ASCII words as names, so the real one is the title.
         word = re.sub(r"[^0-9A-Za-z_-]+", "_", self.name).strip("_") or f"class_{self.value}"
-        return {"value": self.value, "name": word, "title": self.name, "color_hint": self.colour}
+        return {
+            "value": self.value,
+            "name": word,
+            "title": self.name,
+            "description": self.name,
+            "color_hint": self.colour,
+        }
 
     @classmethod
     def from_stac(cls, fields: Json) -> Category:

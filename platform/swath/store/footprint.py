@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 import shapely
 from odc.geo.geobox import GeoBox
-from shapely.affinity import translate
+from shapely.affinity import affine_transform, translate
 
 from swath.store import grids
 from swath.store.grids import LONLAT, Array, Window
@@ -89,13 +89,19 @@ class Region:
     def on(self, grid: GeoBox) -> shapely.Geometry:
         """The part of a grid inside the region, in its pixels."""
         whole = Window.of(grid)
-        if self.crs == grids.crs_of(grid) and self.crs != LONLAT:
+        if self.crs == grids.crs_of(grid) and not (grid.crs and grid.crs.geographic):
             return grids.to_pixels(box_shape(self.box), self.crs, grid) & whole.box
+        if grid.crs and grid.crs.geographic:  # whose longitudes may run beyond 180
+            shape = shapely.transform(
+                self.footprint,
+                grids.transformer(LONLAT, grids.crs_of(grid)).transform,
+                interleaved=False,
+            )
+            turns = shapely.union_all([translate(shape, turn) for turn in (-360, 0, 360)])
+            return affine_transform(turns, (~grid.affine).to_shapely()) & whole.box
         # Projections go wrong far from home, so cut the region down before projecting it.
         margin = 2 + max(whole.shape) // 100
         around = grids.to_world(whole.pad(margin).box, grid)
-        if grid.crs and grid.crs.geographic:
-            around = grids.to_world(whole.box, grid)
         near = self.footprint & lonlat(around, grids.crs_of(grid))
         parts = [grids.to_pixels(part, LONLAT, grid) for part in shapely.get_parts(near)]
         return shapely.union_all(parts) & whole.box

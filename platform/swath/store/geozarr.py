@@ -71,20 +71,18 @@ def nodes(grid: GeoBox, bands: Sequence[Band]) -> dict[str, Json]:
         # has one writer.
         side = SHARD * finer // factor
         found |= _level_nodes(level_grid(grid, factor), bands, factor, side)
-    # The convention has no name for the group itself, so the layout lists arrays.
-    layout: list[Any] = [{"asset": band.name} for band in bands]
-    layout += [
-        {
-            "asset": node(factor, band.name),
-            "derived_from": node(finer, band.name),
-            "transform": {"scale": [factor / finer] * 2, "translation": [0.0, 0.0]},
-            "resampling_method": "average" if band.continuous else "nearest",
+    # The convention has no name for the group itself, so the layout lists the overviews alone.
+    layout: list[Any] = [
+        {"asset": node(factor)}
+        | {
+            key: found[node(factor)]["attributes"][key]
+            for key in ("spatial:shape", "spatial:transform")
         }
-        for finer, factor in pairwise(factors(grid))
-        for band in bands
+        for factor in factors(grid)[1:]
     ]
-    pyramid = multiscales.create(layout=tuple(layout))
-    found[""] = group_metadata(dict(multiscales.insert(found[""]["attributes"], pyramid)))
+    if layout:
+        pyramid = multiscales.create(layout=tuple(layout))
+        found[""] = group_metadata(dict(multiscales.insert(found[""]["attributes"], pyramid)))
     return found
 
 

@@ -50,7 +50,7 @@ def scaling(header: laspy.LasHeader) -> Scaling:
 def set_crs(header: laspy.LasHeader, crs: str) -> None:
     """As GeoTIFF keys where the format wants them and can hold the CRS, else as WKT 1."""
     parsed = pyproj.CRS.from_user_input(crs)
-    header.vlrs = [vlr for vlr in header.vlrs if vlr.user_id != "LASF_Projection"]
+    header.vlrs[:] = [vlr for vlr in header.vlrs if vlr.user_id != "LASF_Projection"]
     if header.point_format.id < 6 and crs.startswith("EPSG:") and not parsed.is_compound:
         header.add_crs(parsed)
     else:

@@ -110,7 +110,9 @@ def shrink(band: Band, data: Array, valid: Array | None, factor: int) -> Array:
         if valid is not None and count is not None:
             rows, cols = np.nonzero(~valid[middle, middle] & (count > 0))
             cells = (len(small), factor, -1, factor)
-            under, usable = (a.reshape(cells)[rows, :, cols].reshape(-1, factor**2) for a in (data, valid))
+            under, usable = (
+                a.reshape(cells)[rows, :, cols].reshape(-1, factor**2) for a in (data, valid)
+            )
             small[rows, cols] = under[np.arange(len(rows)), usable.argmax(axis=1)]
     else:
         small = np.empty((data.shape[0] // factor, data.shape[1] // factor), data.dtype)
@@ -120,7 +122,9 @@ def shrink(band: Band, data: Array, valid: Array | None, factor: int) -> Array:
             if valid is None or count is None or valid[source].all():
                 small[to] = _mean(data[source], factor, factor**2)
             else:
-                mean = _mean(np.where(valid[source], data[source], 0), factor, np.maximum(count[to], 1))
+                mean = _mean(
+                    np.where(valid[source], data[source], 0), factor, np.maximum(count[to], 1)
+                )
                 small[to] = np.where(count[to], mean, data.dtype.type(band.fill))
     return small
 

@@ -40,7 +40,7 @@ class RasterWriter:
                 self._arrays[name, factor] = arrays.handle(group / node, nodes[node])
 
     def put(self, name: str, window: Window, data: Array, mask: Array | None = None) -> None:
-        """Write one shard and its part of the first overview. `mask` is 0 where pixels are missing."""
+        """Write a shard and its part of the first overview. `mask` is 0 for missing pixels."""
         band = self._bands[name]
         self._arrays[name, 1][window.slices] = data
         valid, moments = summary.scan(band, data, mask)

@@ -194,7 +194,9 @@ class _Run:
                 matrix, classes, model=self.key.id, split="validation"
             )
         with assets.fresh_folder(self.root, self.key) as folder:
-            item = self._item(properties, models.save(self.root, folder, net), drawn.borrowing)
+            item = self._item(
+                properties, models.save(self.root, folder, net, spec.bands), drawn.borrowing
+            )
         return Change([item], expect={self.key: self.current.fingerprint} if self.current else {})
 
     def _item(self, properties: Json, files: Json, borrowing: set[Tile]) -> Item:

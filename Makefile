@@ -1,0 +1,32 @@
+BIN := .venv/bin
+
+.PHONY: env demo test lint wheel-test bench pins
+
+env: .venv/.ready
+
+.venv/.ready: pyproject.toml infra/environment.yml infra/constraints.txt infra/make-env.sh
+	sh infra/make-env.sh
+	touch $@
+
+demo: env
+	$(BIN)/swath demo
+
+test: env
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+# Runs the demo outside the checkout on plain Python 3.11: from a wheel, then from a git URL.
+wheel-test: env
+	sh infra/wheel-test.sh
+
+bench: env
+	$(BIN)/python -m tests.benchmarks.speed
+
+# Records the versions now in .venv as the ones to install.
+pins: env
+	$(BIN)/python infra/pins.py > infra/constraints.txt
