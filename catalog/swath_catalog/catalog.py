@@ -6,7 +6,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -64,9 +63,9 @@ class Catalog:
         """Run a query on the `_rows` and `_current` views of a snapshot."""
         if not (files := self.files(snapshot)):
             return []
-        with _database().cursor() as cursor:
+        with views.shared().cursor() as cursor:
             views.create(cursor, files)
-            return cursor.sql(query, params=parameters).to_arrow_table().to_pylist()
+            return _dicts(cursor.execute(query, parameters))
 
     def collections(self) -> dict[str, list[Kind]]:
         """Each collection with the kinds of item it holds."""
@@ -152,8 +151,7 @@ class Catalog:
             condition.register(connection)
             query = _SEARCH.format(f"{where} and {condition.sql}")
             try:
-                result = connection.sql(query, params=parameters | condition.parameters)
-                rows: list[Json] = result.to_arrow_table().to_pylist()
+                rows = _dicts(connection.execute(query, parameters | condition.parameters))
             except duckdb.Error as error:
                 cause = str(error).splitlines()[0]
                 raise SwathError(f"The filter '{expression}' cannot be applied: {cause}") from None
@@ -170,14 +168,18 @@ class Catalog:
     def _mark_stale(self, items: list[Item]) -> list[Item]:
         if not any(item.inputs for item in items):
             return items
-        with _database().cursor() as cursor:
+        with views.shared().cursor() as cursor:
             views.create(cursor, self.files(self.snapshot()), public=True)
             stale = set(cursor.execute("from _stale").fetchall())
         return [replace(item, stale=item.key in stale) for item in items]
 
 
 _SEARCH = "from _current where {} order by datetime, collection, id"
-_database = cache(views.connect)
+
+
+def _dicts(result: duckdb.DuckDBPyConnection) -> list[Json]:
+    names = [column[0] for column in result.description]
+    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
 
 
 def _items(rows: list[Json]) -> list[Item]:

@@ -11,14 +11,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-import pyarrow as pa
+from arro3.core import RecordBatchReader
 from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError
 
 from swath_catalog.catalog import FORMAT, MARKER, TABLE, Catalog
 from swath_catalog.errors import ConflictError, SwathError
 from swath_catalog.item import Item, Json, Key
-from swath_catalog.table import SCHEMA, to_row
+from swath_catalog.table import relation, to_row
 
 _PATIENCE = 120  # seconds spent retrying while other writers win
 _SMALL_FILES = 24  # every query opens each file, so more than this many are merged
@@ -70,8 +70,7 @@ def commit(catalog: Catalog, changes: Sequence[Change]) -> list[list[Item] | Con
         # start from the same snapshot conflict, so the check above holds when this one lands.
         guard = CommitProperties(app_transactions=[Transaction("swath", snapshot.version() + 1)])
         try:
-            table = pa.Table.from_pylist(rows, SCHEMA)
-            write_deltalake(snapshot, table, mode="append", commit_properties=guard)
+            write_deltalake(snapshot, relation(rows), mode="append", commit_properties=guard)
         except CommitFailedError as error:
             if time.monotonic() > deadline:
                 raise SwathError(f"Cannot commit to {catalog.root}: {error}") from None
@@ -101,8 +100,9 @@ def _create(catalog: Catalog) -> DeltaTable:
     draft = catalog.root / f".{uuid.uuid4().hex}"
     draft.write_text(json.dumps({"format": FORMAT}) + "\n")
     draft.replace(catalog.root / MARKER)
+    schema = RecordBatchReader.from_stream(relation([])).schema
     try:
-        return DeltaTable.create(catalog.root / TABLE, SCHEMA, mode="ignore")
+        return DeltaTable.create(catalog.root / TABLE, schema, mode="ignore")
     except DeltaError:
         if (created_by_another := catalog.snapshot()) is None:
             raise

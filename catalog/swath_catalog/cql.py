@@ -9,7 +9,6 @@ from typing import Any
 
 import cql2
 import duckdb
-import pyarrow as pa
 import shapely
 
 from swath_catalog.errors import SwathError
@@ -155,7 +154,9 @@ def _type(node: Any) -> str | None:
     return _COLUMNS[node["property"]][1] if node.get("property") in _COLUMNS else None
 
 
-def _relation(name: str) -> Callable[[pa.Array, pa.Array], pa.Array]:
+def _relation(name: str) -> Callable[[Any, Any], Any]:
+    import pyarrow as pa
+
     def test(first: pa.Array, second: pa.Array) -> pa.Array:
         shapes = (shapely.from_wkb(side.to_pylist()) for side in (first, second))
         return pa.array(getattr(shapely, name)(*shapes))

@@ -6,39 +6,47 @@ The table is append-only: a row per version of an item, and a `deleted` row when
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from datetime import datetime
 
-import pyarrow as pa
+import duckdb
 import shapely
 
+from swath_catalog import views
 from swath_catalog.geometry import bounds
 from swath_catalog.item import Input, Item, Json, Watch
+from swath_catalog.times import utc
 
-_TEXT = pa.string()
-_TIME = pa.timestamp("us", "UTC")
-_WATCH = pa.struct([("collection", _TEXT), ("place", _TEXT), ("start", _TIME), ("end", _TIME)])
+_TIME = "timestamptz"
+SCHEMA = {
+    "collection": "varchar",
+    "id": "varchar",
+    "version": "bigint",
+    "committed": _TIME,
+    "deleted": "boolean",
+    "kind": "varchar",
+    "fingerprint": "varchar",
+    "datetime": _TIME,
+    "end_datetime": _TIME,
+    **dict.fromkeys(("west", "south", "east", "north"), "double"),
+    "geometry": "varchar",  # hex on the way in; the column holds WKB
+    "place": "varchar",
+    "cloud_cover": "double",
+    "properties": "varchar",  # JSON
+    "assets": "varchar",  # JSON
+    "inputs": [dict.fromkeys(Input._fields, "varchar")],
+    "watches": [{"collection": "varchar", "place": "varchar", "start": _TIME, "end": _TIME}],
+}
 
-SCHEMA = pa.schema(
-    [
-        ("collection", _TEXT),
-        ("id", _TEXT),
-        ("version", pa.int64()),
-        ("committed", _TIME),
-        ("deleted", pa.bool_()),
-        ("kind", _TEXT),
-        ("fingerprint", _TEXT),
-        ("datetime", _TIME),
-        ("end_datetime", _TIME),
-        *((edge, pa.float64()) for edge in ("west", "south", "east", "north")),
-        ("geometry", pa.binary()),  # WKB
-        ("place", _TEXT),
-        ("cloud_cover", pa.float64()),
-        ("properties", _TEXT),  # JSON
-        ("assets", _TEXT),  # JSON
-        ("inputs", pa.list_(pa.struct([(name, _TEXT) for name in Input._fields]))),
-        ("watches", pa.list_(_WATCH)),
-    ]
-)
+
+def relation(rows: Sequence[Json]) -> duckdb.DuckDBPyRelation:
+    """Rows in the declared types. Building them in pyarrow would import pandas, which is slow."""
+    query = (
+        "select * replace (from_hex(geometry) as geometry) "
+        "from (select unnest(from_json_strict($rows, $schema), max_depth := 2))"
+    )
+    values = {"rows": json.dumps(rows, default=str), "schema": json.dumps([SCHEMA])}
+    return views.shared().cursor().sql(query, params=values)
 
 
 def to_row(item: Item, *, version: int, committed: datetime, deleted: bool) -> Json:
@@ -53,7 +61,7 @@ def to_row(item: Item, *, version: int, committed: datetime, deleted: bool) -> J
         "datetime": item.datetime,
         "end_datetime": item.end_datetime,
         **dict(zip(("west", "south", "east", "north"), bounds(item.geometry), strict=True)),
-        "geometry": item.geometry.wkb,
+        "geometry": item.geometry.wkb_hex,
         "place": item.properties.get("swath:place"),
         "cloud_cover": item.properties.get("eo:cloud_cover"),
         "properties": json.dumps(item.properties, allow_nan=False, ensure_ascii=False),
@@ -70,12 +78,12 @@ def from_row(row: Json) -> Item:
         kind=row["kind"],
         fingerprint=row["fingerprint"],
         geometry=shapely.from_wkb(row["geometry"]),
-        datetime=row["datetime"],
-        end_datetime=row["end_datetime"],
+        datetime=utc(row["datetime"]),
+        end_datetime=row["end_datetime"] and utc(row["end_datetime"]),
         properties=json.loads(row["properties"]),
         assets=json.loads(row["assets"]),
         inputs=tuple(Input(**source) for source in row["inputs"]),
         watches=tuple(Watch(**watch) for watch in row["watches"]),
         version=row["version"],
-        committed=row["committed"],
+        committed=utc(row["committed"]),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 
 import duckdb
 
@@ -65,7 +66,7 @@ create temp view class_stats as
         properties::json -> '$."swath:class_stats"',
         '[{"class": "integer", "name": "varchar", "count": "bigint", "hectares": "double"}]'
     ), recursive := true)
-    from _current where kind in ('map', 'labels', 'points');
+    from _current where len(inputs) > 0;
 create temp view metrics as
     select collection, id, properties::json ->> '$."swath:model"' as model,
            properties::json ->> '$."swath:split"' as split, unnest(from_json(
@@ -81,6 +82,9 @@ def connect() -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("set global timezone = 'UTC'; set enable_progress_bar = false")
     return connection
+
+
+shared = cache(connect)  # each query takes a cursor of it, with views of its own
 
 
 def create(

@@ -1,32 +1,82 @@
 """What Swath is timed against. Run as a script, it is the peer of `swath ingest`."""
 
 import sys
+import time
 import warnings
 
-# Tried in every run, and the fastest counts: chunk side, Zarr codec pipeline, compressor.
-SETTINGS = [
-    (chunk, pipeline, codec)
-    for chunk in (1024, 2048)
-    for pipeline in ("zarr.core.codec_pipeline.BatchedCodecPipeline", "zarrs.ZarrsCodecPipeline")
-    for codec in ("zstd", "blosc")
-]
+CHUNKS = (1024, 2048, 4096)  # all are tried in every run, and the fastest counts
+_PIPELINES = {
+    "default": "zarr.core.codec_pipeline.BatchedCodecPipeline",
+    "tuned": "zarrs.ZarrsCodecPipeline",
+}
 
 
-def rioxarray_to_zarr(paths, out, chunk, pipeline, codec):
-    """Pixels only: no overviews, statistics, checksum, footprint, preview or catalog."""
+def rioxarray_to_zarr(paths, out, chunk, codecs="default", overviews=False):
+    """Pixels only, unless `overviews`; never a checksum, footprint, preview or catalog."""
+    import dask
     import rioxarray
     import zarr
 
-    blosc = zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle="shuffle", typesize=2)
-    encoding = {"data": {"compressors": [blosc]}} if codec == "blosc" else None
-    with zarr.config.set({"codec_pipeline.path": pipeline}), warnings.catch_warnings():
+    blosc = zarr.codecs.BloscCodec(cname="lz4", clevel=1, shuffle="bitshuffle", typesize=2)
+    encoding = {"data": {"compressors": [blosc]}} if codecs == "tuned" else None
+    chunks = {"band": -1, "y": int(chunk), "x": int(chunk)}
+    with zarr.config.set({"codec_pipeline.path": _PIPELINES[codecs]}), warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        work = []
         for number, path in enumerate(paths):
-            chunks = {"band": -1, "y": int(chunk), "x": int(chunk)}
-            with rioxarray.open_rasterio(path, chunks=chunks, lock=False) as array:
-                dataset = array.to_dataset(name="data")
-                dataset.to_zarr(f"{out}/{number}.zarr", mode="w", encoding=encoding)
+            levels = [rioxarray.open_rasterio(path, chunks=chunks, lock=False)]
+            while overviews and levels[-1].sizes["x"] > 256:
+                step = 2 if levels[1:] else 4
+                coarse = levels[-1].coarsen(x=step, y=step, boundary="trim").mean()
+                levels.append(coarse.astype("uint16"))
+            for level, array in enumerate(levels):
+                dataset, store = array.to_dataset(name="data"), f"{out}/{number}_{level}.zarr"
+                work.append(dataset.to_zarr(store, encoding=encoding, compute=False))
+            if overviews:
+                measures = ("min", "max", "mean", "std")
+                work += [getattr(levels[0], name)(["y", "x"]).data for name in measures]
+        dask.compute(*work)
+
+
+def rioxarray_stack(paths):
+    import rioxarray
+    import xarray
+
+    scenes = [rioxarray.open_rasterio(p, chunks=-1, lock=False, masked=True) for p in paths]
+    return (xarray.concat(scenes, "time") * 0.0001).load()
+
+
+def network_times(ws, name, pixels):
+    """Seconds to classify this many pixels from memory: patch by patch, and densely.
+
+    Each is timed on a part, at its best batch size and memory layout, and scaled up.
+    """
+    import torch
+
+    from swath.stages import models
+    from swath.stages.crops.spec import Spec
+
+    model = models.find(ws.catalog, name)
+    spec = Spec.of(model)
+    net = spec.network(model.properties["mlm:hyperparameters"], len(models.classes_of(model)))
+
+    @torch.inference_mode()
+    def seconds(batch, side, layout):
+        folded = net.folded().to(memory_format=layout)
+        x = torch.randn(batch, spec.channels, side, side).contiguous(memory_format=layout)
+        times = []
+        for _ in range(8):
+            start = time.perf_counter()
+            done = folded(x)[:, 0].numel()
+            times.append(time.perf_counter() - start)
+        return min(times) * pixels / done
+
+    layouts = torch.contiguous_format, torch.channels_last
+    return (
+        min(seconds(n, 2 * net.halo + 1, layout) for n in (1024, 8192) for layout in layouts),
+        min(seconds(1, side + 2 * net.halo, layout) for side in (256, 512) for layout in layouts),
+    )
 
 
 if __name__ == "__main__":
-    rioxarray_to_zarr(sys.argv[5:], *sys.argv[1:5])
+    rioxarray_to_zarr(sys.argv[3:], *sys.argv[1:3])

@@ -63,7 +63,7 @@ def test_sql_gives_row_objects_with_plain_values(swath):
 
 
 def test_csv_keeps_text_from_becoming_a_formula(swath):
-    query = "select name, -1 as n from class_stats where collection = 'labels'"
+    query = "select name, -1 as n from class_stats"
     rows = list(csv.reader(io.StringIO(swath("sql", query, "--format", "csv").stdout)))
     assert rows == [["name", "n"], ["wheat", "-1"], ["옥수수", "-1"], ["'=grass", "-1"]]
 

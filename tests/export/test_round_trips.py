@@ -101,6 +101,9 @@ def test_points_of_every_format_come_back_identical(ws, tmp_path, point_format):
     extra = [("Intensity", "3u2"), ("height", "int16", "", [5.0], [0.5])]
     source = make.cloud(tmp_path / "a.las", 40_000, point_format=point_format, extra=extra)
     ws.ingest(source, "c")
+    if point_format > 8:
+        with pytest.raises(SwathError, match="LAZ would alter"):
+            ws.export("c", tmp_path / "out.laz")
     (exported,) = ws.export("c", tmp_path / ("out.las" if point_format > 8 else "out.laz")).written
     assert_same_points(source, exported)
     assert laspy.read(exported).header.parse_crs() == make.CRS

@@ -113,5 +113,5 @@ def test_a_gpu_learns_and_predicts_as_the_cpu_does():
     window, found = np.random.default_rng(0).normal(3, 2, (3, 200, 200)).astype("f4"), []
     for where in (device.pick(), CPU):
         read, write = (lambda _: (window, None)), (lambda _, __, outputs: found.append(outputs[0]))
-        engine.run(engine.Classify(net.folded()), [0], read, write, device=where)
+        engine.run(engine.Classify(net.folded(), net.halo), [0], read, write, device=where)
     assert (found[0] == found[1]).mean() > 0.9999

@@ -163,7 +163,7 @@ def test_zero_and_nodata_are_unlabelled(ws, tmp_path):
     (item,) = ws.ingest(path, "c", kind="labels", class_names="7=rye").written
     assert item.properties["swath:dated_by"] == "file"
     np.testing.assert_array_equal(ws.cube("c").label[0, 0], [np.nan, np.nan, 300, 300, 7])
-    rows = ws.sql("select class, name, count, hectares from class_stats").fetchall()
+    rows = [tuple(row.values()) for row in item.properties["swath:class_stats"]]
     assert rows == [(7, "rye", 1, 0.01), (300, "300", 2, 0.02)]
 
 

@@ -104,6 +104,7 @@ def test_overlapping_tiles_in_two_zones_map_every_hectare_once(farm, tmp_path, e
     assert {tuple(item.properties["proj:transform"]) for item in maps} == {
         place["transform"][:6] for place in TILES.values()
     }
+    assert farm.cube("out").sizes["time"] == 1
     # How many maps claim each 10 m cell of a common grid.
     cubes = [farm.cube("out", filter=f"id = '{m.id}'", crs=make.CRS, resolution=10) for m in maps]
     mapped = [cube["class"][0].to_series().dropna() for cube in cubes]

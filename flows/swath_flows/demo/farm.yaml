@@ -20,7 +20,7 @@ steps:
       name: farm-cnn
       bbox: [600000, 5348080, 603840, 5350000]
       bbox_crs: EPSG:32631
-      epochs: 4
+      epochs: 8
   - predict:
       model: farm-cnn
       collection: farm-scenes

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from importlib.metadata import entry_points, version
@@ -59,6 +61,10 @@ for _plugin in entry_points(group="swath.commands"):
 
 
 def main() -> None:
+    # Importing the libraries makes a million lasting objects, and the collector would spend a
+    # fifth of a short command looking through them, the last time as Python ends.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

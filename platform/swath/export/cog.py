@@ -38,6 +38,8 @@ def parts(layers: dict[str, Layer], names: Sequence[str] | None) -> list[list[La
             coloured = band.name if band.palette or band.classes else None
             kind = layer.grid, band.dtype, repr(band.nodata), band.mask, coloured
             files.setdefault(kind, []).append(layer)
+    if not files:
+        raise SwathError("A mask goes out with the bands that it masks. Name those in --bands.")
     return [
         [*group, *([layers[group[0].band.mask]] if group[0].band.mask else [])]
         for group in files.values()

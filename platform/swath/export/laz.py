@@ -5,10 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 
 import laspy
+import numpy as np
 
 from swath import progress
 from swath.store import las_records
 from swath.store.points import Cloud
+from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
 
 _USER = "swath"
@@ -19,11 +21,19 @@ def write(root: Path, item: Item, path: Path, mark: str) -> None:
         header = template.header
     header.vlrs[:] = [vlr for vlr in header.vlrs if vlr.user_id != _USER]
     header.vlrs.append(laspy.VLR(_USER, 1, "Export fingerprint", mark.encode()))
+    channels: set[int] = set()
     with (
         las_records.writing(path, header, header.evlrs or ()) as writer,
         progress.bar(item.id, item.properties["pc:count"]) as advance,
     ):
         for columns in Cloud.open(root, item).runs():
+            if path.suffix.lower() == ".laz" and header.point_format.id >= 9:
+                channels.update(np.unique(columns["scanner_channel"]).tolist())
+            if len(channels) > 1:  # lazrs then changes the waveform fields
+                raise SwathError(
+                    f"{item.key} has waveforms from several scanner channels, which LAZ would "
+                    "alter. Export it as .las."
+                )
             writer.write_points(las_records.from_columns(columns, header))
             advance(len(columns["X"]))
 

@@ -17,17 +17,28 @@ Tile = TypeVar("Tile")
 Context = TypeVar("Context")
 Array = NDArray[Any]
 
+_STRIP_PIXELS = 1 << 15
+
 
 class Classify(nn.Module):
-    """Turns logits (n, classes, ...) into class indices and their probability in percent."""
+    """Turns a network's logits into class indices, and their probability in percent."""
 
-    def __init__(self, net: nn.Module) -> None:
+    def __init__(self, net: nn.Module, halo: int) -> None:
         super().__init__()
-        self.net = net
+        self.net = net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.halo = halo
 
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        probability, index = self.net(x).softmax(1).max(1)
-        return index.int(), (probability * 100).round().to(torch.uint8)
+        # A CPU is several times as fast on strips whose activations fit in its cache.
+        height, more = x.shape[2] - 2 * self.halo, 2 * self.halo
+        step = max(_STRIP_PIXELS // x.shape[3], 4 * more, 1) if x.is_cpu else height
+        indices, percents = [], []
+        for row in range(0, height, step):
+            strip = x[:, :, row : row + step + more].contiguous(memory_format=torch.channels_last)
+            probability, index = self.net(strip).contiguous().softmax(1).max(1)
+            indices.append(index.int())
+            percents.append((probability * 100).round().to(torch.uint8))
+        return torch.cat(indices, 1), torch.cat(percents, 1)
 
 
 def run(

@@ -15,7 +15,7 @@ from swath.nets import metrics
 from swath.nets.training import Batch
 
 _BATCH = 128
-_JITTER = 0.4  # standard deviations, added to each channel of a patch as a whole
+_JITTER = 0.6  # standard deviations at most, added to each channel of a patch as a whole
 _FEWEST_STEPS = 16  # an epoch goes through a small set several times
 
 
@@ -38,7 +38,9 @@ class PatchTask:
             turns, flip = divmod(int(torch.randint(8, ())), 2)
             patches = self.patches[rows[picks]].rot90(turns, (2, 3))
             # Haze and timing differ from field to field, so no one date may decide the class.
-            patches = patches + _JITTER * torch.randn(*patches.shape[:2], 1, 1)
+            # Some patches stay nearly clean, which keeps the small differences between crops.
+            strength = _JITTER * torch.rand(len(picks), 1, 1, 1)
+            patches = patches + strength * torch.randn(*patches.shape[:2], 1, 1)
             yield (patches.flip(3) if flip else patches), self.targets[rows[picks]]
 
     def loss(self, net: nn.Module, batch: Batch) -> torch.Tensor:

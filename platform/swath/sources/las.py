@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, Json, Key, fingerprint
 
 _VERSION = 1
+_UNREADABLE = laspy.LaspyException, lazrs.LazrsError, ValueError, EOFError, struct.error
 _ASPRS = {
     **{0: "never classified", 1: "unclassified", 2: "ground", 3: "low vegetation"},
     **{4: "medium vegetation", 5: "high vegetation", 6: "building", 7: "low noise", 9: "water"},
@@ -151,7 +153,10 @@ def _open(path: Path) -> Iterator[laspy.LasReader]:
     try:
         with laspy.open(path) as reader:
             yield reader
-    except (laspy.LaspyException, lazrs.LazrsError, ValueError, EOFError, MemoryError) as error:
+    except BaseException as error:
+        # On some old and damaged files lazrs panics, with an exception that cannot be imported.
+        if not isinstance(error, _UNREADABLE) and type(error).__name__ != "PanicException":
+            raise
         message = f"It is truncated, damaged or not LAS ({error}). Copy or export it again."
         raise SourceError(path, message) from None
 

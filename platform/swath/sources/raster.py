@@ -31,6 +31,7 @@ from swath_catalog.times import Period
 
 _MASK = 0  # the band number that stands for a file's own mask
 _READ_BYTES = 256 << 20  # the most that one thread reads at once
+_OTHER_CLOUDS = (".e57", ".ply", ".pts", ".ptx", ".xyz", ".txt", ".csv")
 _opening = threading.Lock()  # the warning filters belong to the whole process
 
 
@@ -111,6 +112,10 @@ def probe(path: Path, settings: options.Ingest, known: Mapping[str, str]) -> Ras
             bands = _bands(file, declared, source.checksum)
             striped = file.block_shapes[0][1] >= file.width
     except RasterioError as error:
+        if path.suffix.lower() in _OTHER_CLOUDS:
+            raise SwathError(
+                "Swath reads points as LAS or LAZ. Convert it with pdal translate."
+            ) from None
         raise SwathError(_damaged(error)) from None
     return RasterFile(source, grid, tuple(bands), tuple(filter(None, declared)), dating, striped)
 
@@ -142,8 +147,9 @@ def _grid(file: rasterio.DatasetReader, assume_crs: str | None) -> GeoBox:
     if file.count > 1 and any(key.startswith("NETCDF_DIM_") for key in file.tags(1)):
         raise SwathError("Its bands are steps along an axis. Split it into one file per date.")
     if file.transform.is_identity or file.transform.is_degenerate:
-        placed = "only by control points or RPCs" if file.gcps[0] or file.rpcs else "nowhere"
-        raise SwathError(f"It is placed {placed}. Put it on a map grid first, as gdalwarp does.")
+        if file.gcps[0] or file.rpcs:
+            raise SwathError("It has only control points or RPCs. Put it on a grid with gdalwarp.")
+        raise SwathError("It is not georeferenced. Give it a transform or a world file first.")
     if not (crs := file.crs.to_wkt(version="WKT2_2019") if file.crs else assume_crs):
         raise SwathError("It declares no CRS. Name one with --assume-crs, such as EPSG:32633.")
     grid = GeoBox(file.shape, file.transform, grids.canonical_crs(crs))

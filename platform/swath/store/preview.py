@@ -39,7 +39,7 @@ def draw_raster(layers: Mapping[str, Layer], path: Path) -> None:
         lookup[list(table)] = [entry[:3] for entry in table.values()]
         rgb = lookup.take(np.where(valid, data[..., 0], 0).astype(int), axis=0, mode="clip")
     elif len(shown) == 3:
-        rgb = data if data.dtype == np.uint8 else stretch(data, valid) ** 0.7 * 255
+        rgb = data if data.dtype == np.uint8 else stretch(data, valid) ** 0.6 * 255
     else:
         rgb = ramp(stretch(data[..., 0], valid))
     step = -1 if first.grid.affine.e > 0 else 1  # north goes up
@@ -54,7 +54,7 @@ def draw_cloud(cloud: Cloud, path: Path) -> None:
         np.concatenate([cloud.physical(axis, span)[::step].copy() for span in cloud.spans(None)])
         for axis in "XYZ"
     )
-    side = int(np.clip(len(x) ** 0.5 / 1.5, 16, SIDE - 1))
+    side = int(np.clip(len(x) ** 0.5 / 2.5, 16, SIDE - 1))
     cell = max(np.ptp(x), np.ptp(y)) / side or 1
     rows, cols = ((y.max() - y) / cell).astype(int), ((x - x.min()) / cell).astype(int)
     top = np.full((rows.max() + 1, cols.max() + 1), -np.inf)

@@ -57,6 +57,12 @@ class Raster:
     def day(self) -> date:
         """The solar day: a pass over Australia is one day, though it spans midnight in UTC."""
         moment: datetime = self.item.datetime
+        # The maps of a season belong together, whatever day each tile's scenes begin, and so do
+        # undated labels, whatever day each file was saved.
+        if season := self.item.properties.get("swath:season"):
+            return date.fromisoformat(season["first"])
+        if self.item.properties.get("swath:validity") == "always":
+            return date.min
         if self.item.properties.get("swath:timed"):
             west, _, east, _ = bounds(self.item.geometry)
             # East of the antimeridian too, a scene across it goes by its western edge.

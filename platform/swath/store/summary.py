@@ -122,9 +122,10 @@ def shrink(band: Band, data: Array, valid: Array | None, factor: int) -> Array:
             if valid is None or count is None or valid[source].all():
                 small[to] = _mean(data[source], factor, factor**2)
             else:
-                mean = _mean(
-                    np.where(valid[source], data[source], 0), factor, np.maximum(count[to], 1)
-                )
+                part, known = data[source], valid[source]
+                # NaN survives multiplying by 0, which is otherwise much the faster.
+                part = np.where(known, part, 0) if data.dtype.kind == "f" else part * known
+                mean = _mean(part, factor, np.maximum(count[to], 1))
                 small[to] = np.where(count[to], mean, data.dtype.type(band.fill))
     return small
 

@@ -7,12 +7,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
-from dask.system import CPU_COUNT
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-CORES: int = CPU_COUNT  # respects affinity and container limits
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _start() -> None:

@@ -42,6 +42,9 @@ class RasterWriter:
     def put(self, name: str, window: Window, data: Array, mask: Array | None = None) -> None:
         """Write a shard and its part of the first overview. `mask` is 0 for missing pixels."""
         band = self._bands[name]
+        data = np.ascontiguousarray(data)
+        if band.nodata is not None and data.flat[0] == band.nodata and (data == band.nodata).all():
+            return  # what is not written reads as nodata
         self._arrays[name, 1][window.slices] = data
         valid, moments = summary.scan(band, data, mask)
         if moments:

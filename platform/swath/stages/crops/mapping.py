@@ -162,6 +162,6 @@ class Mapping:
             advance(1)
 
         with progress.bar(f"Mapping {self.id}", len(tasks)) as advance:
-            classify, readers = engine.Classify(net.folded()), min(threads.CORES, 8)
+            classify, readers = engine.Classify(net.folded(), net.halo), min(threads.CORES, 8)
             engine.run(classify, tasks, read, write, device=device.pick(), readers=readers)
         return borrowed

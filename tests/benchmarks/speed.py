@@ -1,0 +1,164 @@
+"""Swath beside its peers, in one run: `make bench`. Inputs are synthetic; see docs/benchmarks.md."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import rasterio
+
+import swath
+from swath.cli.output import print_rows
+from swath.store.grids import Window
+from swath.store.threads import CORES
+from tests.benchmarks import inputs, peers
+
+PROGRAMS = Path(sys.executable).parent
+OUT = Path("out")
+
+
+def best(work, repeats=3):
+    """The least seconds of several runs, each into an empty folder."""
+    times = []
+    for _ in range(repeats):
+        shutil.rmtree(OUT, ignore_errors=True)
+        OUT.mkdir()
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def call(program, *arguments):
+    subprocess.run([PROGRAMS / program, *map(str, arguments)], check=True, capture_output=True)
+
+
+def peak_megabytes(*arguments):
+    """Of a `swath` command. A small process starts it, as a child inherits its parent's peak."""
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    line = [sys.executable, "-c", script, PROGRAMS / "swath", *map(str, arguments)]
+    peak = int(subprocess.run(line, check=True, capture_output=True).stdout)
+    return peak >> (20 if sys.platform == "darwin" else 10)
+
+
+def decode(paths):
+    def read(task):
+        with rasterio.open(task[0]) as file:
+            file.read(window=rasterio.windows.Window.from_slices(*task[1].slices))
+
+    with rasterio.open(paths[0]) as file:
+        whole = Window(0, 0, *file.shape)
+        windows = list(whole.split(2048))
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(read, [(path, window) for path in paths for window in windows]))
+
+
+def raster_ingest(title, paths, *, in_full=False):
+    def peer(codecs, overviews=False):
+        """Its time with the chunks that suit it best, and those chunks."""
+        return min(
+            (best(lambda c=c: peers.rioxarray_to_zarr(paths, OUT, c, codecs, overviews), 2), c)
+            for c in peers.CHUNKS
+        )
+
+    ours = best(lambda: swath.open(OUT).ingest(paths, "c"), 5)
+    theirs, chunk = peer("default")
+    yield f"Ingest {title}", ours, "rioxarray + dask, best chunks", theirs
+    yield "", ours, "the same with Swath's codecs", peer("tuned")[0]
+    if in_full:
+        yield "", ours, "the same with overviews and statistics too", peer("tuned", True)[0]
+        yield "", ours, "decoding the source alone", best(lambda: decode(paths))
+        yield (
+            "  by the command line",
+            best(lambda: call("swath", "-w", OUT, "ingest", *paths, "-c", "c")),
+            "a script of rioxarray + dask, best chunks",
+            best(lambda: call("python", peers.__file__, OUT, chunk, *paths)),
+        )
+
+
+def point_ingest(path):
+    ours = best(lambda: call("swath", "-w", OUT, "ingest", path, "-c", "c"))
+    if (PROGRAMS / "pdal").exists():
+        theirs = best(lambda: call("pdal", "tile", path, OUT / "#.laz", "--length", 250), 2)
+        yield "Ingest 5 million points of LAZ, by the command line", ours, "pdal tile", theirs
+
+
+def stages(paths):
+    ws = swath.open("stack")
+    ws.ingest(paths, "s2", scale=0.0001)
+    ws.ingest(inputs.labels(Path("labels.tif"), paths[0]), "labels", kind="labels")
+    yield (
+        "Load 12 dates of 4 x 2048 x 2048 as float32",
+        best(lambda: ws.cube("s2").load()),
+        "rioxarray + dask on the COGs",
+        best(lambda: peers.rioxarray_stack(paths)),
+    )
+    ws.train("crops", "s2", labels="labels", name="m", epochs=1)
+    names = iter("abcdef")
+    ours = best(lambda: ws.predict("m", "s2", to=next(names)))
+    per_patch, dense = peers.network_times(ws, "m", 2048 * 2048)
+    yield "Map them, store to store, with the COG", ours, "the network patch by patch", per_patch
+    yield "", ours, "the bare network on tensors in memory", dense
+
+
+def commands(big, cloud):
+    def seconds(*arguments, repeats=5):
+        return f"{best(lambda: call('swath', *arguments), repeats):.2f} s"
+
+    yield "swath --help", seconds("--help")
+    query = "select collection, count(*), count_if(stale) from items group by 1"
+    yield "swath sql, a group-by", seconds("-w", "stack", "sql", query)
+    yield "swath search", seconds("-w", "stack", "search", "--filter", "id like '2020%'")
+    Path("p.yaml").write_text(f"steps: [ingest: {{sources: {big}, collection: c}}]")
+    yield "swath run, ingesting the 6144 scene", seconds("-w", OUT, "run", "p.yaml", repeats=1)
+    yield "swath demo", seconds("demo", OUT, repeats=1)
+    for what, arguments in {
+        "ingesting the 6144 scene": ("-w", "memory", "ingest", big, "-c", "a"),
+        "ingesting the points": ("-w", "memory", "ingest", cloud, "-c", "b"),
+        "mapping the 12 dates": ("-w", "stack", "predict", "m", "-c", "s2", "--to", "z"),
+    }.items():
+        yield f"Peak memory {what}", f"{peak_megabytes(*arguments)} MB"
+
+
+def main():
+    def series(name, count, side):
+        days = (f"2020-{1 + n % 12:02}-{1 + n // 12:02}" for n in range(count))
+        return [inputs.scene(Path(f"{name}_{d}.tif"), side, side, n) for n, d in enumerate(days)]
+
+    (big,), small, stack = (
+        series("big", 1, 6144),
+        series("small", 100, 200),
+        series("stack", 12, 2048),
+    )
+    edge = inputs.scene(Path("edge_2020-01-01.tif"), 5490, 7013, border=True)
+    strips = inputs.scene(Path("strips_2020-01-01.tif"), 4500, 9000, driver="GTiff")
+    cloud = inputs.cloud(Path("survey.laz"), 5_000_000)
+    rows = [
+        *raster_ingest("a 4 x 6144 x 6144 COG", [big], in_full=True),
+        *raster_ingest("a 4 x 5490 x 7013 COG with an empty corner", [edge]),
+        *raster_ingest("a 4 x 4500 x 9000 TIFF in strips", [strips]),
+        *raster_ingest("100 COGs of 4 x 200 x 200", small),
+        *point_ingest(cloud),
+        *stages(stack),
+    ]
+    print(f"{CORES} cores, {platform.machine()}, Python {platform.python_version()}\n")
+    print_rows(
+        ["work", "Swath, s", "peer", "peer, s", "speed"],
+        [(w, round(a, 2), peer, round(b, 2), f"{b / a:.1f}x") for w, a, peer, b in rows],
+    )
+    print()
+    print_rows(["command", "takes"], list(commands(big, cloud)))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        main()
