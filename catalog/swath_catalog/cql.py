@@ -157,7 +157,7 @@ def _type(node: Any) -> str | None:
 def _relation(name: str) -> Callable[[Any, Any], Any]:
     import pyarrow as pa
 
-    def test(first: pa.Array, second: pa.Array) -> pa.Array:
+    def test(first: Any, second: Any) -> Any:  # DuckDB evaluates these annotations
         shapes = (shapely.from_wkb(side.to_pylist()) for side in (first, second))
         return pa.array(getattr(shapely, name)(*shapes))
 

@@ -1,4 +1,4 @@
-"""Swath beside its peers, in one run: `make bench`. Inputs are synthetic; see docs/benchmarks.md."""
+"""Swath beside its peers in one run, on synthetic inputs. See docs/benchmarks.md."""
 
 import os
 import platform

@@ -44,17 +44,7 @@ def ingest(
     from swath.jobs import BatchError
 
     try:
-        report = workspace(context).ingest(
-            sources,
-            collection,
-            kind=kind,
-            datetime=datetime,
-            bands=bands,
-            scale=scale,
-            offset=offset,
-            assume_crs=assume_crs,
-            class_names=class_names,
-        )
+        report = workspace(context).ingest(**context.params)
     except BatchError as error:
         if error.report.items:
             tell(collection, error.report)
