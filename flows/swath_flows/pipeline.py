@@ -101,7 +101,8 @@ def _read(path: Path, lines: dict[KeyPath, int]) -> Any:
         raise SwathError(f"{path}: {error.strerror}. Check the path.") from None
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise SwathError(f"{path}{line}: This is not valid YAML: {error.problem}.") from None
+        hint = "Look there and just above for a tab, a no-break space or a missing quote."
+        raise SwathError(f"{path}{line}: This is not valid YAML: {error.problem}. {hint}") from None
     except yaml.YAMLError:
         raise SwathError(f"{path}: This is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:

@@ -88,7 +88,7 @@ class Ingest(Step, options.Ingest):
 
 
 class Train(Step, options.TrainCrops):
-    stage: Literal["crops"]
+    stage: Annotated[Literal["crops"], options.AnyCase]
     collection: Name
     labels: Name
     name: ModelName

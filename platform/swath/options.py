@@ -75,6 +75,7 @@ def _odd(value: int) -> int:
     return value
 
 
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Listed = BeforeValidator(_split)
 Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Listed]
 Codes = Annotated[tuple[int, ...], Listed]
@@ -119,7 +120,7 @@ class Options(BaseModel):
 
 
 class Ingest(Options):
-    kind: Literal["raster", "points", "labels"] | None = None
+    kind: Annotated[Literal["raster", "points", "labels"], AnyCase] | None = None
     datetime: When | None = None
     bands: Names | None = None
     scale: FiniteFloat | None = None
@@ -164,7 +165,7 @@ class Selection(Options):
 
 
 class TrainCrops(Selection):
-    arch: Literal["cnn2d"] = "cnn2d"
+    arch: Annotated[Literal["cnn2d"], AnyCase] = "cnn2d"
     bands: Names | None = None
     ignore: Codes = ()
     season_start: Annotated[str, AfterValidator(_month_day)] | None = None

@@ -91,6 +91,7 @@ def test_a_file_that_expands_without_end_is_refused(tmp_path):
     [
         (GOOD.replace("\n", "\r\n"), "utf-8-sig"),
         (GOOD, "utf-16"),
+        (GOOD.replace("crops", "Crops"), "utf-8"),
         ("# A title\n---\n" + GOOD.replace("\n", "  \n\n"), "utf-8"),
         (GOOD.replace("season_start", "Season-Start").replace("in\n", "[in]\n"), "utf-8"),
     ],

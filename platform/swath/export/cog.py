@@ -22,6 +22,7 @@ from swath_catalog.item import Item
 from swath_catalog.times import rfc3339
 
 _MARK = "SWATH_EXPORT"
+_CACHE = 256 << 20  # bytes; GDAL would otherwise fill a twentieth of the memory
 
 
 def parts(layers: dict[str, Layer], names: Sequence[str] | None) -> list[list[Layer]]:
@@ -70,7 +71,9 @@ def write(item: Item, layers: Sequence[Layer], path: Path, mark: str) -> None:
     shards = list(Window.of(first.grid).split(SHARD))
     try:
         with (
-            rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True, GDAL_PAM_ENABLED=False),
+            rasterio.Env(
+                GDAL_TIFF_INTERNAL_MASK=True, GDAL_PAM_ENABLED=False, GDAL_CACHEMAX=_CACHE
+            ),
             progress.bar(item.id, 2 * len(shards)) as advance,
         ):
             with rasterio.open(draft, "w", **profile) as file:
