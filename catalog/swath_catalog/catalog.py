@@ -89,6 +89,13 @@ class Catalog:
             parameters["ids"] = list(ids)
         return _items(self.rows(self.snapshot(), f"{query} order by datetime, id", parameters))
 
+    def retired(self, collection: str) -> list[str]:
+        """The ids that a collection had, and no longer has."""
+        query = (
+            "select id from _rows where collection = ? group by id having arg_max(deleted, version)"
+        )
+        return [row["id"] for row in self.rows(self.snapshot(), query, [collection])]
+
     def get(self, key: Key) -> Item:
         if found := self.current(key.collection, [key.id]):
             return self._mark_stale(found)[0]

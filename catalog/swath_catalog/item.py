@@ -42,7 +42,12 @@ class Watch(NamedTuple):
     """Where and when a newly arrived item would have been an input."""
 
     collection: str
-    place: str
+    bands: list[str]  # any of them
+    places: list[str]  # any of them, or else nearly this box
+    west: float
+    south: float
+    east: float
+    north: float
     start: DateTime | None
     end: DateTime | None
 
@@ -68,6 +73,10 @@ class Item:
     @property
     def key(self) -> Key:
         return Key(self.collection, self.id)
+
+    @property
+    def bands(self) -> list[str]:
+        return [band["name"] for asset in self.assets.values() for band in asset.get("bands", ())]
 
     def read_as(self, role: str) -> Input:
         return Input(self.collection, self.id, self.fingerprint, role)

@@ -77,9 +77,7 @@ def collection_document(items: Sequence[Item]) -> Json:
     summaries: Json = {"swath:kind": kinds}
     if codes := sorted({code for item in items if (code := item.properties.get("proj:code"))}):
         summaries["proj:code"] = codes
-    names = (
-        band["name"] for item in items for a in item.assets.values() for band in a.get("bands", ())
-    )
+    names = (name for item in items for name in item.bands)
     if bands := [{"name": name} for name in dict.fromkeys(names)]:
         summaries["bands"] = bands
     start = min(item.datetime for item in items)

@@ -18,6 +18,7 @@ from swath_catalog.item import Input, Item, Json, Watch
 from swath_catalog.times import utc
 
 _TIME = "timestamptz"
+_BOX = dict.fromkeys(("west", "south", "east", "north"), "double")
 SCHEMA = {
     "collection": "varchar",
     "id": "varchar",
@@ -28,14 +29,24 @@ SCHEMA = {
     "fingerprint": "varchar",
     "datetime": _TIME,
     "end_datetime": _TIME,
-    **dict.fromkeys(("west", "south", "east", "north"), "double"),
+    **_BOX,
     "geometry": "varchar",  # hex on the way in; the column holds WKB
     "place": "varchar",
+    "bands": ["varchar"],
     "cloud_cover": "double",
     "properties": "varchar",  # JSON
     "assets": "varchar",  # JSON
     "inputs": [dict.fromkeys(Input._fields, "varchar")],
-    "watches": [{"collection": "varchar", "place": "varchar", "start": _TIME, "end": _TIME}],
+    "watches": [
+        {
+            "collection": "varchar",
+            "bands": ["varchar"],
+            "places": ["varchar"],
+            **_BOX,
+            "start": _TIME,
+            "end": _TIME,
+        }
+    ],
 }
 
 
@@ -60,9 +71,10 @@ def to_row(item: Item, *, version: int, committed: datetime, deleted: bool) -> J
         "fingerprint": item.fingerprint,
         "datetime": item.datetime,
         "end_datetime": item.end_datetime,
-        **dict(zip(("west", "south", "east", "north"), bounds(item.geometry), strict=True)),
+        **dict(zip(_BOX, bounds(item.geometry), strict=True)),
         "geometry": item.geometry.wkb_hex,
         "place": item.properties.get("swath:place"),
+        "bands": item.bands,
         "cloud_cover": item.properties.get("eo:cloud_cover"),
         "properties": json.dumps(item.properties, allow_nan=False, ensure_ascii=False),
         "assets": json.dumps(item.assets, allow_nan=False, ensure_ascii=False),

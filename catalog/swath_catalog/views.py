@@ -36,11 +36,16 @@ create temp view _stale as
             union
             select o.collection, o.id
             from (select collection, id, unnest(watches) as w from _current) o
-            join _current c on c.collection = o.w.collection and c.place = o.w.place
+            join _current c on c.collection = o.w.collection
             anti join reads r on r.collection = o.collection and r.id = o.id
                 and r.input_collection = c.collection and r.input_id = c.id
-            where c.kind = 'raster' and c.datetime
+            where c.kind = 'raster' and list_has_any(c.bands, o.w.bands) and c.datetime
                 between coalesce(o.w.start, c.datetime) and coalesce(o.w."end", c.datetime)
+                and (list_contains(o.w.places, c.place)
+                    or (abs(c.west - o.w.west) + abs(c.east - o.w.east)
+                            < 0.15 * (o.w.east - o.w.west)
+                        and abs(c.south - o.w.south) + abs(c.north - o.w.north)
+                            < 0.15 * (o.w.north - o.w.south)))
         )
         union
         select r.collection, r.id from reads r join outdated s
@@ -53,7 +58,7 @@ create temp view _stale as
 _PUBLIC = """
 create temp view items as
     select id, collection, kind, datetime, end_datetime, st_geomfromwkb(geometry) as geometry,
-           west, south, east, north, cloud_cover, properties::json as properties,
+           west, south, east, north, bands, cloud_cover, properties::json as properties,
            assets::json as assets, fingerprint, version, committed,
            (collection, id) in (select (collection, id) from _stale) as stale
     from _current;

@@ -112,7 +112,7 @@ class Options(BaseModel):
                 )
                 message = f"No such key. {known}"
             elif mistake["type"] == "missing":
-                message = "This key is required."
+                message = "This key is required." if "." not in key else "It needs more values."
             elif mistake["type"] != "value_error":
                 message = f"{message}, not {mistake['input']!r}."
             lines.append((mistake["loc"], message))

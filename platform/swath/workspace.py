@@ -257,7 +257,14 @@ class Workspace:
         from swath.export import files
 
         items, path = self._named(name), Path(output).expanduser()
-        return files.export(self.root, items, path, bands=_listed(bands), overwrite=overwrite)
+        return files.export(
+            self.root,
+            items,
+            path,
+            bands=_listed(bands),
+            overwrite=overwrite,
+            retired=self.catalog.retired(name),
+        )
 
     def _named(self, name: str) -> list[Item]:
         collection, _, item = name.partition("/")

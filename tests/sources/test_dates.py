@@ -22,6 +22,9 @@ from swath_catalog.errors import SwathError
         ("DJI_20190415103021_0001", "2019-04-15 10:30:21"),
         ("TERRA_MODIS_012010_NDVI_2019-04-15", "2019-04-15 00:00:00"),
         ("tile_20191399_20190415", "2019-04-15 00:00:00"),
+        ("plot_12_15_2019-04-15", "2019-04-15 00:00:00"),
+        ("T31_06_2019_04_15", "2019-04-15 00:00:00"),
+        ("ndvi_2019-04-15_2019-05-01", "2019-04-15 00:00:00"),
         ("04-04-2019", "2019-04-04 00:00:00"),
     ],
 )
@@ -49,7 +52,13 @@ def test_the_option_outranks_metadata_which_outranks_the_name():
 
 @pytest.mark.parametrize(
     ("name", "year"),
-    [("site_2018_crop", 2018), ("crops2018-19", 2019), ("2018_2019", 2019), ("tile_2048", None)],
+    [
+        ("site_2018_crop", 2018),
+        ("crops2018-19", 2019),
+        ("2018_2019", 2019),
+        ("crops_2019_20m", 2019),
+        ("tile_2048", None),
+    ],
 )
 def test_the_year_of_labels(name, year):
     assert dates.year_in_name(Path(f"{name}.tif")) == year

@@ -119,6 +119,8 @@ def test_two_files_that_claim_one_band_are_both_refused(ws, tmp_path):
         ("x_", "Near Infrared,Red Edge,x,../up", None, "band_x nir rededge up"),
         ("NDVI_cloud_free_", None, None, "ndvi"),
         ("cloud_tests_NDVI_", None, None, "ndvi"),
+        ("ndvi_cloud_10_", None, None, "ndvi"),
+        ("T31UES_20200101T105031_B02_", None, None, "blue"),
         ("x_", None, None, "band1"),
         ("x_", None, "NDVI", "ndvi"),
         ("x_", "red,green,nir,SCL", "nir,red", "nir red scl"),
@@ -135,6 +137,58 @@ def test_bands_get_common_names(ws, tmp_path, file, names, option, stored):
 def test_bands_never_renames_a_band_to_another_of_its_file(ws, tmp_path):
     with pytest.raises(SwathError, match="has the bands blue, red"):
         ws.ingest(make.band(tmp_path / "2020-01-01.tif", "blue,red"), "c", bands="red,nir")
+
+
+def test_a_typo_in_bands_renames_no_sar_and_stores_no_lone_mask(ws, tmp_path):
+    for number, names in enumerate(("VV,VH", "red,green,nir", "SCL")):
+        make.band(tmp_path / f"in/{number}_2020-01-01.tif", names)
+    with pytest.raises(BatchError, match="has the bands vv, vh"):
+        ws.ingest(tmp_path / "in", "c", bands="red,nri")
+    assert not ws.root.exists()
+
+
+def test_a_scale_for_optical_scenes_spares_the_sar_beside_them(ws, tmp_path):
+    make.band(tmp_path / "in/a_2020-01-01.tif", "VV", -12, dtype="float32")
+    make.band(tmp_path / "in/b_2020-01-01.tif", "red", 4)
+    ws.ingest(tmp_path / "in", "c", scale=0.5)
+    assert (ws.cube("c").vv.mean(), ws.cube("c").red.mean()) == (-12, 2)
+
+
+def test_putting_a_file_back_takes_away_the_bands_of_its_replacement(ws, tmp_path):
+    marks = [
+        ws.ingest(make.band(tmp_path / "2020-01-01.tif", names), "c").written[0].fingerprint
+        for names in ("red", "red,cloud", "red")
+    ]
+    assert (marks[0], bands(ws.search()[0])) == (marks[2], ["red"])
+
+
+@pytest.mark.parametrize("corrected", ["2020-01-01T13:00:00Z", "2020-01-02T10:00:00Z"])
+@pytest.mark.parametrize(("name", "left"), [("2020-01-01", 1), ("latest", 2)])
+def test_a_new_time_is_a_correction_only_in_a_file_named_for_its_date(
+    ws, tmp_path, name, left, corrected
+):
+    ws.ingest(make.band(tmp_path / f"{name}.tif", **TIMED), "c")
+    ws.ingest(make.band(tmp_path / f"{name}.tif", value=2, tags={"ACQUIRED": corrected}), "c")
+    assert (len(ws.search()), f"{ws.search()[-1].datetime:%FT%TZ}") == (left, corrected)
+
+
+def test_a_corrected_option_leaves_no_wrong_item(ws, tmp_path):
+    files = (
+        make.band(tmp_path / "2020-01-01.tif", crs=None),
+        make.cloud(tmp_path / "a.las", crs=None),
+    )
+    for crs, year in (("EPSG:32632", None), (make.CRS, "2019")):
+        ws.ingest(files, "c", assume_crs=crs)
+        ws.ingest(make.labels(tmp_path / "labels.tif"), "labels", kind="labels", datetime=year)
+    assert [item.properties["proj:code"] for item in ws.search()] == [make.CRS] * 3
+
+
+def test_the_first_extent_of_an_item_that_was_cut_anew_can_be_used_again(ws, tmp_path):
+    for folder, left in (("a", 0), ("a", 10), ("b", 0)):
+        ws.ingest(
+            make.band(tmp_path / folder / "2020-01-01.tif", transform=make.grid(5e5 + left)), "c"
+        )
+    assert sorted(item.version for item in ws.search()) == [1, 2]
 
 
 def test_renaming_a_band_replaces_it(ws, tmp_path):

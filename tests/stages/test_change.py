@@ -62,6 +62,7 @@ def test_replacing_an_input_and_putting_it_back_each_redo_what_read_it(farm, ret
         ("2020-05-01", make.LEFT, True),  # corrected
         ("2020-05-09", make.LEFT, True),  # late
         ("2020-09-20", make.LEFT, True),  # after the last
+        ("2020-05-09", make.LEFT + 30, True),  # cut a little differently
         ("2022-05-09", make.LEFT, False),
         ("2020-05-09", 600_000, False),
     ],
@@ -73,6 +74,38 @@ def test_an_output_is_stale_exactly_when_a_run_would_redo_it(farm, tmp_path, nam
     assert farm.search("maps")[0].stale == outdated
     assert len(farm.predict("cnn", "scenes", to="maps").written) == outdated
     assert not farm.search("maps")[0].stale
+
+
+def test_sar_among_the_scenes_plays_no_part_in_an_optical_map(farm, tmp_path):
+    for day in range(1, 20):
+        make.band(
+            tmp_path / f"sar/2020-05-{day}.tif", "VV", shape=(30, 35), transform=make.grid(size=20)
+        )
+    farm.ingest(tmp_path / "sar", "scenes")
+    assert (stale(farm), run(farm, retrain=True)) == (set(), [])
+    farm.train("crops", "scenes", labels="labels", name="both", bands="red,vv", epochs=1)
+    with pytest.raises(SwathError, match="'vv' runs from 2020-05-01 to 2020-05-19"):
+        farm.predict("both", "scenes", to="out")
+
+
+def test_corrected_training_labels_are_still_training_labels(farm):
+    farm.ingest(
+        make.raster(farm.root.parent / "labels.tif", make.cover()[::-1]), "labels", kind="labels"
+    )
+    (scores,) = farm.evaluate("maps", truth="labels").written
+    assert scores.properties["swath:split"] == "includes training"
+
+
+def test_export_takes_away_the_file_of_a_retired_map(farm, tmp_path):
+    archive(farm, tmp_path / "archive")
+    farm.export("out", tmp_path / "gis/map.tif")
+    late = make.band(
+        tmp_path / "2020-05-09.tif", "red,nir", 2000, (60, 70), transform=make.grid(735_480)
+    )
+    farm.ingest(late, "archive", scale=0.0001)
+    assert len(farm.predict("cnn", "archive", to="out").retired) == 1
+    result = farm.export("out", tmp_path / "gis/map.tif")
+    assert (len(result.removed), sorted((tmp_path / "gis").iterdir())) == (1, result.paths)
 
 
 def archive(ws, folder, **edits):
@@ -170,5 +203,7 @@ def test_maps_of_boxes_may_stand_side_by_side_but_not_overlap(farm):
     predict(0, 300), predict(300, 700)
     with pytest.raises(SwathError, match="count twice"):
         predict(200, 400)
+    with pytest.raises(SwathError, match="count twice"):
+        predict(0, 310)
     assert len(farm.predict("cnn", "scenes", to="out").retired) == 2
     assert hectares(farm, "out") == pytest.approx(42)

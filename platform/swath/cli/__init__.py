@@ -65,6 +65,7 @@ def main() -> None:
     # fifth of a short command looking through them, the last time as Python ends.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("RUST_LOG", "error")  # deltalake warns of races that Swath handles
     try:
         app()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

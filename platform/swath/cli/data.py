@@ -72,5 +72,7 @@ def export(
     """Write items as COG or LAZ files, and print their paths."""
     result = workspace(context).export(name, output, bands=bands, overwrite=overwrite)
     print(*result.paths, sep="\n")
+    for path in result.removed:
+        say(f"Removed {path}, whose item is retired.")
     if result.unchanged:
         say(f"{len(result.unchanged)} of these were up to date already.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ _FORMATS = {".tif": raster.KINDS, ".tiff": raster.KINDS, ".laz": ("points",), ".
 class Exported:
     written: list[Path] = field(default_factory=list)
     unchanged: list[Path] = field(default_factory=list)
+    removed: list[Path] = field(default_factory=list)
 
     @property
     def paths(self) -> list[Path]:
@@ -46,15 +48,26 @@ def check_format(output: Path) -> tuple[str, ...]:
 
 
 def export(
-    root: Path, items: Sequence[Item], output: Path, *, bands: Sequence[str] | None, overwrite: bool
+    root: Path,
+    items: Sequence[Item],
+    output: Path,
+    *,
+    bands: Sequence[str] | None,
+    overwrite: bool,
+    retired: Sequence[str] = (),
 ) -> Exported:
-    """One item goes to `output`; of several, each gets its id added to the name."""
+    """One item goes to `output`; of several, each gets its id added to the name.
+
+    Earlier exports of the `retired` ids go, so that they do not lie over their successors.
+    """
     kinds = check_format(output)
     if not (chosen := [item for item in items if item.kind in kinds]):
         raise SwathError(
             f"'{items[0].collection}' holds {items[0].kind} items, which a {output.suffix} file "
             "cannot. Rasters export to .tif, and points to .laz."
         )
+    if bands:  # such as the optical scenes of a collection that also has SAR
+        chosen = [item for item in chosen if set(bands) <= set(item.bands)] or chosen
     files = [
         file
         for item in chosen
@@ -76,6 +89,11 @@ def export(
                 _replace(file)
                 result.written.append(file.path)
             advance(1)
+    for name in retired:
+        pattern = glob.escape(_beside(output, name).stem) + "*" + output.suffix
+        result.removed += [path for path in output.parent.glob(pattern) if mark_of(path)]
+    for path in result.removed:
+        path.unlink()
     return result
 
 

@@ -24,6 +24,7 @@ _SENTINEL2 = {
 _INDICES = ("ndvi", "evi", "ndwi", "ndre", "ndmi", "nbr", "lai", "dem", "dsm", "dtm", "chm")
 _WORDS = sorted({*CLOUD_BANDS, *SAR_BANDS, *EO_NAMES, *_INDICES, *_SYNONYMS}, key=len, reverse=True)
 _IN_NAME = re.compile(rf"(?<![^_])({'|'.join(_WORDS)}|b\d\d?|b8a)(?![^_])")
+_OF_SENTINEL2 = re.compile(r"(?<![^_])(s2[a-d]?|sentinel_?2[a-d]?)(?![^_])|^t\d\d[a-z]{3}_\d{8}t")
 _RESERVED = re.compile(r"x|y|time|spatial_ref|overview_\d+|grid_\d+")
 _UDM2 = ("snow", "shadow", "haze_light", "haze_heavy", "cloud", "confidence", "udm1")
 
@@ -35,7 +36,7 @@ def word(text: str) -> str:
 
 def common(names: Sequence[str], path: Path) -> list[str]:
     words = [word(name) for name in names]
-    if "b8a" in words or re.search(r"(?<![^_])(s2[a-d]?|sentinel_?2[a-d]?)(?![^_])", _stem(path)):
+    if "b8a" in words or _OF_SENTINEL2.search(_stem(path)):
         return [_SENTINEL2.get(re.sub(r"^b(\d)$", r"b0\1", name), name) for name in words]
     return words
 
@@ -51,6 +52,7 @@ def declared(path: Path, descriptions: Sequence[str | None]) -> list[str]:
         stem = re.sub(
             r"no_clouds?|clouds?_(free|masked|removed|filled|optimi[sz]ed)", "", _stem(path)
         )
+        stem = re.sub(r"clouds?_(cover_)?\d{1,3}(?!\d)", "", stem)  # a percentage
         return common(_IN_NAME.findall(stem)[-1:], path) or names
     return [name if names.count(name) == 1 else "" for name in names]
 
@@ -64,6 +66,10 @@ def by_colour(names: Sequence[str], colours: Sequence[str], dtype: str) -> list[
         or (colour if colour in trusted and [*names, *colours].count(colour) == 1 else f"band{n}")
         for n, (name, colour) in enumerate(zip(names, colours, strict=True), 1)
     ]
+
+
+def is_known(name: str) -> bool:
+    return name in _WORDS or name in _SENTINEL2.values()
 
 
 def role(name: str) -> Role:

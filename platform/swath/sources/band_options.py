@@ -3,25 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from swath import options
+from swath.jobs import Failure
 from swath.sources import band_names
 from swath.sources.raster import RasterFile
-from swath.store.bands import Band, Category
+from swath.store.bands import SAR_BANDS, Band, Category
 from swath_catalog.errors import SwathError
 
 
-def selects(files: Sequence[RasterFile], asked: Sequence[str]) -> bool:
-    """`--bands` picks from a batch that already has all those names, and otherwise names bands."""
-    return all(
+@dataclass(slots=True)
+class Configured:
+    files: list[RasterFile] = field(default_factory=list)  # as they will be stored
+    failed: list[Failure] = field(default_factory=list)
+    passed: list[Path] = field(default_factory=list)  # those with none of the bands asked for
+    notes: list[str] = field(default_factory=list)
+
+
+def configure(files: Sequence[RasterFile], settings: options.Ingest) -> Configured:
+    # `--bands` picks from a batch that already has all those names, and otherwise names bands.
+    select = all(
         any(band_names.common([name], file.path)[0] in file.declared for file in files)
-        for name in asked
+        for name in settings.bands or ()
     )
+    result = Configured()
+    for file in files:
+        try:
+            if ready := _apply(file, settings, select=select):
+                result.files.append(ready)
+            else:
+                result.passed.append(file.path)
+        except SwathError as error:
+            result.failed.append(Failure(str(file.path), str(error)))
+    bands = [band for file in result.files for band in file.bands]
+    if result.failed and all(band.role not in ("data", "classes") for band in bands):
+        result.passed += [file.path for file in result.files]  # masks of no picture
+        result.files = []
+    if (settings.scale or settings.offset) and any(map(_is_backscatter, bands)):
+        result.notes.append("The scale and offset do not apply to floating-point SAR bands.")
+    return result
 
 
-def apply(file: RasterFile, settings: options.Ingest, *, select: bool) -> RasterFile | None:
-    """The file as it will be stored, or None if it has none of the bands asked for."""
+def _apply(file: RasterFile, settings: options.Ingest, *, select: bool) -> RasterFile | None:
     bands = list(file.bands)
     if settings.bands and any(band.role == "data" for band in bands):
         asked = band_names.common(settings.bands, file.path)
@@ -57,7 +82,13 @@ def _name(file: RasterFile, asked: Sequence[str]) -> list[Band]:
         if len(named) != len(asked):
             continue
         pairs = list(zip(named, asked, strict=True))
-        if any(b.name != name and b.name in file.declared and b.name in asked for b, name in pairs):
+        # What a file itself calls `red` or `vv` is that. Other names may be replaced.
+        if any(
+            b.name != name
+            and b.name in file.declared
+            and (b.name in asked or band_names.is_known(b.name))
+            for b, name in pairs
+        ):
             break
         renamed = {
             band.source: replace(band, name=name, role=band_names.role(name))
@@ -72,10 +103,15 @@ def _name(file: RasterFile, asked: Sequence[str]) -> list[Band]:
     )
 
 
+def _is_backscatter(band: Band) -> bool:
+    """Physical already, and often in one folder with optical scenes that need a scale."""
+    return band.name in SAR_BANDS and band.dtype.startswith("float")
+
+
 def _scaled(band: Band, settings: options.Ingest) -> Band:
     if band.role != "data":
         return replace(band, scale=None, offset=0.0)
-    if settings.scale is None and settings.offset is None:
+    if (settings.scale is None and settings.offset is None) or _is_backscatter(band):
         return band
     offset = band.offset if settings.offset is None else settings.offset
     return replace(band, scale=settings.scale or band.scale or 1.0, offset=offset)

@@ -27,8 +27,10 @@ _SPELLINGS = re.compile(
       (?P<year>{_YEAR})
         (?: (?P<month>\d\d)(?P<day>\d\d)
           | (?P<gap>[-_./ ])(?P<month2>\d\d?)(?P=gap)(?P<day2>\d\d?) )
-        (?: [T_ -]?(?P<hour>[01]\d|2[0-3])[-:._]?(?P<minute>[0-5]\d)[-:._]?(?P<second>[0-5]\d) )?
+        (?: [T_ -]?(?P<hour>[01]\d|2[0-3])(?P<tick>[-:._]?)
+            (?P<minute>[0-5]\d)(?P=tick)(?P<second>[0-5]\d) )?
     | (?P<one>\d\d?)(?P<gap2>[-_./ ])(?P<other>\d\d?)(?P=gap2)(?P<last>{_YEAR})
+        (?! -\d\d-\d\d(?!\d) | (?P=gap2)\d\d?(?P=gap2)\d\d?(?!\d) )  # unless the year begins a date
     | (?P<words>\d\d?[-_. ]?{_MONTH}[-_. ]?{_YEAR} | {_YEAR}[-_. ]?{_MONTH}[-_. ]?\d\d?
         | (?<![a-z]){_MONTH}[-_. ]?\d\d?[-_., ]+{_YEAR})
     | (?:(?<=[._]A)|(?<=doy))(?P<ordinal>{_YEAR}[0-3]\d\d)
@@ -95,9 +97,13 @@ def from_text(text: str, origin: str) -> Dating | None:
     return None
 
 
+def has_date(text: str) -> bool:
+    return bool(_SPELLINGS.search(text))
+
+
 def year_in_name(path: Path) -> int | None:
     """The year that labels hold for. Of `2018-2019` or `2018-19` it is the later one."""
-    if match := re.search(rf"(?<!\d)({_YEAR})[-_/](?:19|20)?(\d\d)(?!\d)", path.stem):
+    if match := re.search(rf"(?<!\d)({_YEAR})(?:-|[-_]19|[-_]20)(\d\d)(?![^\W_])", path.stem):
         first = int(match[1])
         if (first + 1) % 100 == int(match[2]):
             return first + 1

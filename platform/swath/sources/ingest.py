@@ -10,7 +10,7 @@ from pathlib import Path
 
 from swath import options, progress
 from swath.jobs import Failure, Job, Plan, Planner, SourceError
-from swath.sources import band_options, files, las, raster, scene_writer, scenes
+from swath.sources import band_options, corrections, files, las, raster, scene_writer, scenes
 from swath.sources.las import LasFile
 from swath.sources.raster import RasterFile
 from swath.store import threads
@@ -48,31 +48,20 @@ def planner(
         probed = threads.each(probe, paths)
     failed += [found for found in probed if isinstance(found, Failure)]
     clouds = [found for found in probed if isinstance(found, LasFile)]
-    rasters = _configure([f for f in probed if isinstance(f, RasterFile)], settings, failed, passed)
-    names = ", ".join(path.name for path in passed[:3]) + (", ..." if passed[3:] else "")
-    notes = (
-        [f"Passed over {len(passed)} other file{'s' * (len(passed) > 1)}: {names}"]
-        if passed
-        else []
-    )
+    configured = band_options.configure([f for f in probed if isinstance(f, RasterFile)], settings)
+    failed += configured.failed
+    notes = list(configured.notes)
+    if passed := passed + configured.passed:
+        names = ", ".join(path.name for path in passed[:3]) + (", ..." if passed[3:] else "")
+        notes.append(f"Passed over {len(passed)} other file{'s' * (len(passed) > 1)}: {names}")
 
     def plan(skip: set[str]) -> Plan:
-        result = Plan(failed=list(failed), notes=notes)
+        result = Plan(failed=list(failed), notes=list(notes))
         current = catalog.current(collection)
-        _plan_scenes(
-            catalog.root,
-            collection,
-            [f for f in rasters if str(f.path) not in skip],
-            current,
-            result,
-        )
-        _plan_clouds(
-            catalog.root,
-            collection,
-            [f for f in clouds if str(f.path) not in skip],
-            current,
-            result,
-        )
+        rasters = [file for file in configured.files if str(file.path) not in skip]
+        _plan_scenes(catalog.root, collection, rasters, current, result)
+        points = [file for file in clouds if str(file.path) not in skip]
+        _plan_clouds(catalog.root, collection, points, current, result)
         result.failed = [failure for failure in result.failed if failure.source not in skip]
         return result
 
@@ -95,31 +84,17 @@ def _probe(
         return Failure(str(path), f"It cannot be read: {error.strerror}. Check the file.")
 
 
-def _configure(
-    found: Sequence[RasterFile], settings: options.Ingest, failed: list[Failure], passed: list[Path]
-) -> list[RasterFile]:
-    select = band_options.selects(found, settings.bands or ())
-    ready = []
-    for file in found:
-        try:
-            if configured := band_options.apply(file, settings, select=select):
-                ready.append(configured)
-            else:
-                passed.append(file.path)
-        except SwathError as error:
-            failed.append(Failure(str(file.path), str(error)))
-    return ready
-
-
 def _plan_scenes(
     root: Path, collection: str, found: Sequence[RasterFile], current: Sequence[Item], plan: Plan
 ) -> None:
     stored = [Raster.open(root, item) for item in current if item.kind != "points"] if found else []
     assembled, failed = scenes.assemble(found, stored)
     plan.failed += failed
+    plan.notes += corrections.find(assembled, stored)
     for scene in assembled:
         if scene.current and scene.current.item.fingerprint == scene.fingerprint:
             plan.unchanged.append(scene.current.item)
+            plan.retire += scene.displaces
         else:
             plan.jobs.append(Job(scene.id, partial(scene_writer.write, root, collection, scene)))
 

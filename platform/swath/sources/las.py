@@ -63,11 +63,10 @@ class LasFile:
     def corrects(self, item: Item) -> bool:
         """Whether this is the file behind an item again, with points added or removed."""
         (record,) = item.properties["swath:sources"]
-        if (
-            record["location"] != self.source.location
-            or grids.crs_from(item.properties) != self.crs
-        ):
+        if record["location"] != self.source.location:
             return False
+        if grids.crs_from(item.properties) != self.crs:
+            return record["checksum"] == self.source.checksum  # under another --assume-crs
         dated = "file" not in (self.dating.origin, record["dated_by"])
         if dated and abs(item.datetime - self.dating.start) > timedelta(days=1):
             return False

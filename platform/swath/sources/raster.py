@@ -55,6 +55,11 @@ class RasterFile:
             return "labels"
         return "sar" if band_names.is_sar([band.name for band in self.bands], self.path) else ""
 
+    @property
+    def named_for_its_date(self) -> bool:
+        """Whether its path stands for one acquisition, whatever the file says now."""
+        return dates.has_date(self.path.stem)
+
     def windows(self) -> list[Window]:
         """What one thread reads: a shard, or a row of them where the file is stored in strips."""
         column = SHARD * SHARD * sum(np.dtype(band.dtype).itemsize for band in self.bands)

@@ -61,7 +61,8 @@ def write(root: Path, collection: str, scene: Scene) -> Change:
             properties=properties,
             assets=zarr_assets(root, layers.values()) | assets.preview_asset(root, picture),
         )
-    return Change([item], expect={key: scene.current.item.fingerprint} if scene.current else {})
+    expect = {key: scene.current.item.fingerprint} if scene.current else {}
+    return Change([item], scene.displaces, expect)
 
 
 def _writers(group: Path, scene: Scene) -> dict[GeoBox, RasterWriter]:

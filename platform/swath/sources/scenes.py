@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import product
 
 import shapely
 from odc.geo.geobox import GeoBox
@@ -18,7 +19,7 @@ from swath.store.bands import Band
 from swath.store.grids import Window
 from swath.store.raster import Layer, Raster, finest
 from swath_catalog.errors import SwathError
-from swath_catalog.item import Json, fingerprint
+from swath_catalog.item import Item, Json, fingerprint
 
 _VERSION = 1
 # Files of one pass carry the time of the data take or of the tile, which differ by minutes.
@@ -34,25 +35,24 @@ class Scene:
     current: Raster | None = None
     files: list[RasterFile] = field(default_factory=list)
     id: str = ""
+    displaces: list[Item] = field(default_factory=list)  # what its files were stored as, wrongly
 
     @property
     def kept(self) -> list[Layer]:
         """Stored bands that no file replaces."""
         names = {band.name for file in self.files for band in file.bands}
-        # The same band of the same file, under another name, replaces it too.
-        renamed = {
-            (name, band.source)
-            for file in self.files
-            for record in self._old_sources
-            if record["location"] == file.source.location
-            for name in record["bands"]
-            for band in file.bands
-        }
-        kept = [
-            layer
-            for name, layer in (self.current.layers.items() if self.current else ())
-            if name not in names and (name, layer.band.source) not in renamed
-        ]
+        layers = self.current.layers if self.current else {}
+        for file, record in product(self.files, self._old_sources):
+            if record["location"] != file.source.location:
+                continue
+            # A file saved over its earlier self takes back all that it gave, and so does the
+            # very same band under a new name.
+            edition = record["checksum"] != file.source.checksum and any(
+                band.name in record["bands"] for band in file.bands
+            )
+            again = {band.source for band in file.bands}
+            names |= {n for n in record["bands"] if edition or layers[n].band.source in again}
+        kept = [layer for name, layer in layers.items() if name not in names]
         masks = {layer.band.mask for layer in kept}
         return [it for it in kept if it.band.role != "validity" or it.band.name in masks]
 
@@ -176,7 +176,8 @@ def _scene_for(
         rival = names & {band.name for band, _ in scene.bands}
         if gap < timedelta(seconds=1) or (gap <= _SAME_PASS and (not rival or scene.has_had(file))):
             return scene
-    return next((scene for scene in here if scene not in timed), None)
+    retimed = (scene for scene in timed if scene.has_had(file) and file.named_for_its_date)
+    return next(retimed, None) or next((scene for scene in here if scene not in timed), None)
 
 
 def _drop_rivals(scene: Scene) -> list[Failure]:
@@ -206,9 +207,14 @@ def _named(day: list[Scene], stem: str) -> list[Scene]:
             scene.grid = finest(file.grid for file in scene.files)
     for scene in day:
         if not scene.id:
-            shared = any(o is not scene and _same_extent(o.grid, scene.grid) for o in day)
+            place = grids.grid_place(scene.grid)
+            # An item that was cut anew still has the id of its first extent.
+            shared = any(
+                other is not scene and (_same_extent(other.grid, scene.grid) or place in other.id)
+                for other in day
+            )
             clock = f"T{scene.dating.start:%H%M%S}" if shared else ""
-            scene.id = f"{stem}{clock}_{grids.grid_place(scene.grid)}"
+            scene.id = f"{stem}{clock}_{place}"
     return day
 
 

@@ -116,7 +116,12 @@ def _confusion(
 def _trained_on(found: Raster, held: Sequence[Raster], region: Region | None) -> bool:
     """Whether any of the scored ground gave the map's model its labels."""
     training = found.item.properties["swath:training"]
-    if not any(it.item.fingerprint in training["labels"] for it in held):
+    # Labels count as the same after a correction, and after a copy to another collection.
+    if not any(
+        it.item.key == (collection, id) or it.item.fingerprint == mark
+        for collection, id, mark in training["labels"]
+        for it in held
+    ):
         return False
     shared = Window.of(found.grid).box
     for limit in (region, Region.parse(training["bbox"], training["bbox_crs"])):

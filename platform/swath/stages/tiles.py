@@ -15,6 +15,7 @@ from swath.store import grids
 from swath.store.footprint import Region, grid_footprint
 from swath.store.grids import Window
 from swath.store.raster import Raster, finest
+from swath_catalog.geometry import bounds
 from swath_catalog.item import Watch
 from swath_catalog.times import Period
 
@@ -50,20 +51,21 @@ class Tile:
     def window(self) -> Window:
         return Window.around(self.owned.bounds)
 
-    def watches(self, period: Period) -> tuple[Watch, ...]:
+    def watch(self, bands: Sequence[str], period: Period) -> Watch:
         within = self.season.period & period
         places = sorted({scene.item.properties["swath:place"] for scene in self.scenes})
         collection = self.scenes[0].item.collection
-        return tuple(Watch(collection, place, within.start, within.end) for place in places)
+        box = bounds(grid_footprint(self.grid))
+        return Watch(collection, list(bands), places, *box, within.start, within.end)
 
 
 def group(scenes: Sequence[Raster], bands: Sequence[str], cycle: Cycle) -> list[Tile]:
-    """One tile per season and native grid. Nothing is owned yet."""
+    """One tile per season and native grid, of the scenes with any of these bands."""
     seasons: dict[Season, dict[GeoBox, list[Raster]]] = defaultdict(lambda: defaultdict(list))
     for scene in scenes:
-        if season := cycle.season(scene.item.datetime.date()):
-            used = [scene.layers[name].grid for name in bands if name in scene.layers]
-            seasons[season][finest(used) if used else scene.grid].append(scene)
+        used = [scene.layers[name].grid for name in bands if name in scene.layers]
+        if used and (season := cycle.season(scene.item.datetime.date())):
+            seasons[season][finest(used)].append(scene)
     return [tile for season in sorted(seasons) for tile in _merge(season, seasons[season])]
 
 
@@ -83,14 +85,14 @@ def assign(tiles: Sequence[Tile], region: Region | None) -> list[Tile]:
             tile.owned = region.on(tile.grid) if region else Window.of(tile.grid).box
             for other in sorted(set(index.query(footprints[rank], "intersects")) - {rank}):
                 outline = grids.outline(peers[other].grid, tile.grid)
-                if _slight(tile.owned & outline):
+                if slight(tile.owned & outline):
                     continue
                 if other < rank:
                     tile.owned -= outline
                     tile.ceded_to.append(grids.grid_place(peers[other].grid))
                 else:
                     tile.neighbours.append(peers[other])
-    return [tile for tile in tiles if not _slight(tile.owned)]
+    return [tile for tile in tiles if not slight(tile.owned)]
 
 
 def _merge(season: Season, by_grid: dict[GeoBox, list[Raster]]) -> list[Tile]:
@@ -109,7 +111,8 @@ def _merge(season: Season, by_grid: dict[GeoBox, list[Raster]]) -> list[Tile]:
             footprints.append(own)
             members[tile] = [grid]
     for tile in tiles:
-        tile.grid = grids.union(tile.grid, members[tile])
+        alike = (it for it in members[tile] if grids.grid_place(it) == grids.grid_place(tile.grid))
+        tile.grid = grids.union(finest(alike), members[tile])
     return tiles
 
 
@@ -124,6 +127,6 @@ def _order(grid: GeoBox) -> tuple[str, float, float, float, int]:
     )
 
 
-def _slight(shape: shapely.Geometry) -> bool:
-    """Too thin to hold the centre of a pixel."""
-    return shape.is_empty or shape.buffer(-0.01, quad_segs=1).is_empty
+def slight(shape: shapely.Geometry, pixels: float = 0.02) -> bool:
+    """Whether a shape given in pixels is nowhere wider than this."""
+    return shape.is_empty or shape.buffer(-pixels / 2, quad_segs=1).is_empty

@@ -105,14 +105,14 @@ class Mapping:
                     "swath:borrowed": borrowed,
                     "swath:class_stats": classes.class_stats(categories, classes.measure(layers)),
                     "swath:training": {
-                        "labels": [i.fingerprint for i in self.model.inputs if i.role == "labels"],
+                        "labels": [list(i[:3]) for i in self.model.inputs if i.role == "labels"],
                         "bbox": settings["bbox"],
                         "bbox_crs": settings["bbox_crs"],
                     },
                 },
                 assets=zarr_assets(self.root, layers.values()),
                 inputs=self.inputs(borrowed),
-                watches=self.tile.watches(Period.parse(self.selection.datetime)),
+                watches=(self.tile.watch(self.model.bands, Period.parse(self.selection.datetime)),),
             )
             cog.write(item, [layers["class"]], tiff := folder / "map.tif", item.fingerprint)
             preview.draw_raster(layers, picture := folder / "preview.png")

@@ -15,7 +15,7 @@ from swath.stages.seasons import Season
 from swath.stages.tiles import Tile
 from swath.store import grids
 from swath.store.footprint import Region
-from swath.store.raster import open_all
+from swath.store.raster import Raster, open_all
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
@@ -33,6 +33,8 @@ def plan(
         raise SwathError(f"The collection '{to}' is not for maps. Choose another for --to.")
     spec = Spec.of(model)
     scenes = open_all(catalog, collection, "raster", period=Period.parse(selection.datetime))
+    _require_bands(scenes, spec, model.id)
+    scenes = [scene for scene in scenes if scene.layers.keys() & set(spec.bands)]
     cycle = spec.cycle.fitted_to([scene.item.datetime.date() for scene in scenes])
     candidates = tiles.group(scenes, spec.bands, cycle)
     region = Region.parse(selection.bbox, selection.bbox_crs)
@@ -61,21 +63,27 @@ def plan(
     return result
 
 
+def _require_bands(scenes: Sequence[Raster], spec: Spec, model: str) -> None:
+    bands = {name for scene in scenes for name in scene.layers}
+    if missing := [band for band in spec.bands if band not in bands]:
+        raise SwathError(
+            f"The model '{model}' needs the band '{missing[0]}', and the selected scenes have only "
+            f"{', '.join(sorted(bands))}. Ingest that band, or name it with --bands."
+        )
+
+
 def _unfit(tile: Tile, spec: Spec, model: str) -> str | None:
     """Why a tile cannot be mapped, which is no fault of the others."""
-    bands = {name for scene in tile.scenes for name in scene.layers}
-    if missing := [band for band in spec.bands if band not in bands]:
-        return (
-            f"the model '{model}' needs the band '{missing[0]}', and its scenes have only "
-            f"{', '.join(sorted(bands))}."
-        )
-    first, last = ((day - tile.season.first).days for day in (tile.days[0], tile.days[-1]))
     start, end = spec.calendar[0], spec.calendar[-1]
-    if max(min(last, end) - max(first, start), 0) < _LEAST_COVER * (end - start):
-        return (
-            f"its scenes run from {tile.days[0]} to {tile.days[-1]}, which covers under a third of "
-            f"the {end - start:.0f} days that the model '{model}' was trained on."
-        )
+    for band in spec.bands:
+        if not (days := [scene.day for scene in tile.scenes if band in scene.layers]):
+            return f"the model '{model}' needs the band '{band}', which its scenes lack."
+        first, last = ((day - tile.season.first).days for day in (min(days), max(days)))
+        if max(min(last, end) - max(first, start), 0) < _LEAST_COVER * (end - start):
+            return (
+                f"its '{band}' runs from {min(days)} to {max(days)}, which covers under a third "
+                f"of the {end - start:.0f} days that the model '{model}' was trained on."
+            )
     return None
 
 
@@ -99,12 +107,15 @@ def _displaced(current: Sequence[Item], mappings: Sequence[Mapping]) -> list[Ite
             continue
         season = Season.from_json(item.properties["swath:season"])
         rivals = [m.footprint for m in mappings if m.tile.season.overlaps(season)]
-        shared = (
-            (item.geometry & shapely.union_all(rivals)).area / item.geometry.area if rivals else 0
+        new, grid = shapely.union_all(rivals), grids.grid_from(item.properties)
+        # Footprints are rounded, so what is under half a pixel wide does not count.
+        uncovered, shared = (
+            not tiles.slight(grids.to_pixels(part, grids.LONLAT, grid), 0.5)
+            for part in (item.geometry - new, item.geometry & new)
         )
-        if shared > 0.99 or item.properties["swath:selection"] == mappings[0].selected:
+        if not uncovered or item.properties["swath:selection"] == mappings[0].selected:
             displaced.append(item)
-        elif shared > 0.01:
+        elif shared:
             raise SwathError(
                 f"{item.key} already maps part of this ground in this season, and its hectares "
                 "would count twice. Choose another collection for --to, or a box that covers it."

@@ -54,6 +54,7 @@ def plan(
     scenes = open_all(catalog, collection, "raster", period=Period.parse(settings.datetime))
     truth = open_all(catalog, labels, "labels")
     bands = _bands(scenes, settings.bands, collection)
+    scenes = [scene for scene in scenes if scene.layers.keys() & set(bands)]
     cycle = _cycle(scenes, truth, settings)
     labelled = []
     region = Region.parse(settings.bbox, settings.bbox_crs)
@@ -66,7 +67,7 @@ def plan(
         raise SwathError(
             f"No labels of '{labels}' lie on the selected scenes of '{collection}' in a season "
             f"that they hold for. Compare `swath show {labels}` with `swath show {collection}`, "
-            "--bbox and --datetime."
+            "--bbox and --datetime. Labels of a year hold for the season that ends in that year."
         )
     run = _Run(
         catalog.root, key, _spec(labelled, bands, cycle), labelled, settings, parameters, current
@@ -81,6 +82,8 @@ def plan(
 def _bands(
     scenes: Sequence[Raster], asked: Sequence[str] | None, collection: str
 ) -> tuple[str, ...]:
+    optical = [s for s in scenes if s.item.properties["swath:family"] != "sar" and s.having("data")]
+    scenes = scenes if asked else optical or scenes
     counts = Counter(layer.band.name for scene in scenes for layer in scene.having("data"))
     if not counts:
         raise SwathError(
@@ -215,5 +218,5 @@ class _Run:
             properties=properties,
             assets=files,
             inputs=inputs,
-            watches=tuple(watch for tile in used for watch in tile.watches(period)),
+            watches=tuple(tile.watch(self.spec.bands, period) for tile in used),
         )
