@@ -74,7 +74,7 @@ def raster_ingest(title, paths, *, in_full=False):
     yield f"Ingest {title}", ours, "rioxarray + dask, best chunks", theirs
     yield "", ours, "the same with Swath's codecs", peer("tuned")[0]
     if in_full:
-        yield "", ours, "the same with overviews and statistics too", peer("tuned", True)[0]
+        yield "", ours, "that with overviews and statistics too", peer("tuned", True)[0]
         yield "", ours, "decoding the source alone", best(lambda: decode(paths))
         yield (
             "  by the command line",

@@ -15,7 +15,7 @@ from zarr.storage import LocalStore, StorePath
 
 from swath_catalog.item import Json
 
-# The Rust pipeline reads and writes shards about twice as fast, and releases the GIL.
+# The Rust pipeline reads and writes shards faster than Zarr's own, and releases the GIL.
 zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"})
 
 MEDIA_TYPE = "application/vnd.zarr; version=3"
