@@ -39,6 +39,11 @@ class Change:
     retire: Sequence[Item] = ()
     expect: Mapping[Key, str] = field(default_factory=dict)  # a key left out must not exist
 
+    @classmethod
+    def writing(cls, item: Item, over: Item | None, retire: Sequence[Item] = ()) -> Change:
+        """One item, in place of the version that was current when it was planned, if any."""
+        return cls([item], retire, {over.key: over.fingerprint} if over else {})
+
 
 def check_writable(catalog: Catalog) -> None:
     if odd := set(str(catalog.root)) & set("[]|"):  # deltalake crashes on these

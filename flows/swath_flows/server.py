@@ -37,9 +37,8 @@ def connected() -> Iterator[None]:
         _require(url)
         yield
         return
-    if urllib.request.getproxies():  # a proxy cannot reach this machine's loopback
-        exempt = urllib.request.getproxies().get("no")
-        os.environ.update(no_proxy=",".join(filter(None, [exempt, "127.0.0.1"])))
+    if proxies := urllib.request.getproxies():  # a proxy cannot reach this machine's loopback
+        os.environ.update(no_proxy=",".join(filter(None, [proxies.get("no"), "127.0.0.1"])))
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="swath-prefect-")))
         password = f"swath:{secrets.token_hex(16)}"  # other users of the machine can reach the port

@@ -61,8 +61,8 @@ for _plugin in entry_points(group="swath.commands"):
 
 
 def main() -> None:
-    # Importing the libraries makes a million lasting objects, and the collector would spend a
-    # fifth of a short command looking through them, the last time as Python ends.
+    # Importing the libraries makes many lasting objects, which the collector would look through
+    # again and again, the last time as Python ends.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("RUST_LOG", "error")  # deltalake warns of races that Swath handles

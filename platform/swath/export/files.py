@@ -54,7 +54,7 @@ def export(
     *,
     bands: Sequence[str] | None,
     overwrite: bool,
-    retired: Sequence[str] = (),
+    retired: Sequence[str],
 ) -> Exported:
     """One item goes to `output`; of several, each gets its id added to the name.
 

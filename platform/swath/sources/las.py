@@ -144,7 +144,7 @@ def write(root: Path, key: Key, file: LasFile, current: Item | None) -> Change:
         )
         preview.draw_cloud(Cloud.open(root, item), picture := folder / "preview.png")
         item.assets.update(assets.preview_asset(root, picture))
-    return Change([item], expect={key: current.fingerprint} if current else {})
+    return Change.writing(item, current)
 
 
 @contextmanager

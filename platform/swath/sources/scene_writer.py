@@ -61,8 +61,7 @@ def write(root: Path, collection: str, scene: Scene) -> Change:
             properties=properties,
             assets=zarr_assets(root, layers.values()) | assets.preview_asset(root, picture),
         )
-    expect = {key: scene.current.item.fingerprint} if scene.current else {}
-    return Change([item], scene.displaces, expect)
+    return Change.writing(item, scene.current.item if scene.current else None, scene.displaces)
 
 
 def _writers(group: Path, scene: Scene) -> dict[GeoBox, RasterWriter]:

@@ -90,7 +90,7 @@ def _score(item: Item, pairs: Pairs, settings: options.Evaluate, current: Item |
     item.properties.update(
         scoring.score_fields(matrix, classes, model=", ".join(sorted(models)), split=split)
     )
-    return Change([item], expect={item.key: current.fingerprint} if current else {})
+    return Change.writing(item, current)
 
 
 def _confusion(

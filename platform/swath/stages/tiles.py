@@ -60,12 +60,11 @@ class Tile:
 
 
 def group(scenes: Sequence[Raster], bands: Sequence[str], cycle: Cycle) -> list[Tile]:
-    """One tile per season and native grid, of the scenes with any of these bands."""
+    """One tile per season and native grid, from scenes that each have one of these bands."""
     seasons: dict[Season, dict[GeoBox, list[Raster]]] = defaultdict(lambda: defaultdict(list))
     for scene in scenes:
-        used = [scene.layers[name].grid for name in bands if name in scene.layers]
-        if used and (season := cycle.season(scene.item.datetime.date())):
-            seasons[season][finest(used)].append(scene)
+        if season := cycle.season(scene.item.datetime.date()):
+            seasons[season][scene.grid_of(bands)].append(scene)
     return [tile for season in sorted(seasons) for tile in _merge(season, seasons[season])]
 
 

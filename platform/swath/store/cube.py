@@ -19,7 +19,7 @@ from swath.store import geozarr, grids, mosaic, sampling
 from swath.store.bands import Band
 from swath.store.footprint import Region
 from swath.store.grids import Array, Window
-from swath.store.raster import Raster, finest
+from swath.store.raster import Raster, with_any
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Json
 
@@ -42,7 +42,7 @@ def cube(
         raise SwathError(
             f"No selected scene has the band '{missing[0]}'. They have {', '.join(known)}."
         )
-    scenes = [scene for scene in scenes if scene.layers.keys() & set(names)]
+    scenes = with_any(scenes, names)
     grid = _grid(scenes, names, region, crs, resolution)
     days = list(mosaic.by_day(scenes, grid).values())
     token = tokenize(
@@ -83,7 +83,7 @@ def _grid(
     resolution: float | None,
 ) -> GeoBox:
     """The commonest CRS at its finest resolution, with the scenes' own pixel edges."""
-    native = [finest(s.layers[name].grid for name in names if name in s.layers) for s in scenes]
+    native = [scene.grid_of(names) for scene in scenes]
     counts = Counter(map(grids.crs_of, native))
     crs = grids.canonical_crs(crs) if crs else max(sorted(counts), key=counts.__getitem__)
     if resolution is not None and not resolution > 0:

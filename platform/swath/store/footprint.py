@@ -89,8 +89,6 @@ class Region:
     def on(self, grid: GeoBox) -> shapely.Geometry:
         """The part of a grid inside the region, in its pixels."""
         whole = Window.of(grid)
-        if self.crs == grids.crs_of(grid) and not (grid.crs and grid.crs.geographic):
-            return grids.to_pixels(box_shape(self.box), self.crs, grid) & whole.box
         if grid.crs and grid.crs.geographic:  # whose longitudes may run beyond 180
             shape = shapely.transform(
                 self.footprint,
@@ -99,6 +97,8 @@ class Region:
             )
             turns = shapely.union_all([translate(shape, turn) for turn in (-360, 0, 360)])
             return affine_transform(turns, (~grid.affine).to_shapely()) & whole.box
+        if self.crs == grids.crs_of(grid):
+            return grids.to_pixels(box_shape(self.box), self.crs, grid) & whole.box
         # Projections go wrong far from home, so cut the region down before projecting it.
         margin = 2 + max(whole.shape) // 100
         around = grids.to_world(whole.pad(margin).box, grid)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,7 @@ class Layer:
         return np.asarray(array[window.slices])
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Raster:
     item: Item
     layers: dict[str, Layer]
@@ -49,11 +50,15 @@ class Raster:
     def having(self, *roles: Role) -> list[Layer]:
         return [layer for layer in self.layers.values() if layer.band.role in roles]
 
-    @property
-    def grid(self) -> GeoBox:
-        return finest(layer.grid for layer in self.layers.values())
+    def grid_of(self, names: Iterable[str]) -> GeoBox:
+        """The finest grid among those of these bands that it has."""
+        return finest(self.layers[name].grid for name in names if name in self.layers)
 
-    @property
+    @cached_property
+    def grid(self) -> GeoBox:
+        return self.grid_of(self.layers)
+
+    @cached_property  # every block that is read asks again
     def day(self) -> date:
         """The solar day: a pass over Australia is one day, though it spans midnight in UTC."""
         moment: datetime = self.item.datetime
@@ -81,6 +86,10 @@ def open_all(
     """The selected items of these kinds, in time order, and at least one."""
     items = select(catalog, collection, *kinds, region=region, period=period, filter=filter)
     return [Raster.open(catalog.root, item) for item in items]
+
+
+def with_any(scenes: Iterable[Raster], names: Sequence[str]) -> list[Raster]:
+    return [scene for scene in scenes if not scene.layers.keys().isdisjoint(names)]
 
 
 def categories(rasters: Iterable[Raster]) -> list[Category]:

@@ -118,7 +118,7 @@ class Mapping:
             preview.draw_raster(layers, picture := folder / "preview.png")
             item.assets["cog"] = assets.file_asset(self.root, tiff, assets.COG, "data", "visual")
             item.assets.update(assets.preview_asset(self.root, picture))
-        return Change([item], expect={key: current.fingerprint} if current else {})
+        return Change.writing(item, current)
 
     def _classify(self, writer: RasterWriter, codes: Array) -> bool:
         """Fill the writer's shards. Tells whether neighbouring tiles were read."""

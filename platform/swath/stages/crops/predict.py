@@ -15,7 +15,7 @@ from swath.stages.seasons import Season
 from swath.stages.tiles import Tile
 from swath.store import grids
 from swath.store.footprint import Region
-from swath.store.raster import Raster, open_all
+from swath.store.raster import Raster, open_all, with_any
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
@@ -34,7 +34,7 @@ def plan(
     spec = Spec.of(model)
     scenes = open_all(catalog, collection, "raster", period=Period.parse(selection.datetime))
     _require_bands(scenes, spec, model.id)
-    scenes = [scene for scene in scenes if scene.layers.keys() & set(spec.bands)]
+    scenes = with_any(scenes, spec.bands)
     cycle = spec.cycle.fitted_to([scene.item.datetime.date() for scene in scenes])
     candidates = tiles.group(scenes, spec.bands, cycle)
     region = Region.parse(selection.bbox, selection.bbox_crs)

@@ -24,7 +24,7 @@ from swath.stages.seasons import Cycle
 from swath.stages.tiles import Tile
 from swath.store import assets, grids
 from swath.store.footprint import Region, grid_footprint
-from swath.store.raster import Raster, categories, open_all
+from swath.store.raster import Raster, categories, open_all, with_any
 from swath_catalog.catalog import Catalog
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
@@ -54,7 +54,7 @@ def plan(
     scenes = open_all(catalog, collection, "raster", period=Period.parse(settings.datetime))
     truth = open_all(catalog, labels, "labels")
     bands = _bands(scenes, settings.bands, collection)
-    scenes = [scene for scene in scenes if scene.layers.keys() & set(bands)]
+    scenes = with_any(scenes, bands)
     cycle = _cycle(scenes, truth, settings)
     labelled = []
     region = Region.parse(settings.bbox, settings.bbox_crs)
@@ -200,7 +200,7 @@ class _Run:
             item = self._item(
                 properties, models.save(self.root, folder, net, spec.bands), drawn.borrowing
             )
-        return Change([item], expect={self.key: self.current.fingerprint} if self.current else {})
+        return Change.writing(item, self.current)
 
     def _item(self, properties: Json, files: Json, borrowing: set[Tile]) -> Item:
         used = [tile for tile, _ in self.labelled]
