@@ -11,6 +11,8 @@ from swath_catalog.errors import SwathError
 
 Box = tuple[float, float, float, float]
 
+NOWHERE = shapely.GeometryCollection()  # the footprint of what has no place on Earth
+
 
 def parse_box(box: str | Sequence[float], *, lonlat: bool = True) -> Box:
     """Read W,S,E,N. In degrees, a west beyond the east crosses the antimeridian."""
@@ -49,6 +51,12 @@ def enclosing_box(boxes: Iterable[Box]) -> Box:
             widest, west, east = part[0] - reach, part[0], reach
         reach = max(reach, part[2])
     return west, min(part[1] for part in parts), east, max(part[3] for part in parts)
+
+
+def extent(shapes: Iterable[shapely.Geometry]) -> Box:
+    """The box around footprints, or the whole world if none has a place."""
+    boxes = [bounds(shape) for shape in shapes if not shape.is_empty]
+    return enclosing_box(boxes) if boxes else (-180, -90, 180, 90)
 
 
 def bounds(shape: shapely.Geometry) -> Box:

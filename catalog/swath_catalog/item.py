@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import shapely
 
 Json = dict[str, Any]
-Kind = Literal["raster", "labels", "points", "model", "map", "evaluation"]
+Kind = Literal["raster", "labels", "points", "photo", "remote", "model", "map", "evaluation"]
 
 MODELS = "models"
 EVALUATIONS = "evaluations"
@@ -58,7 +58,7 @@ class Item:
     id: str
     kind: Kind
     fingerprint: str
-    geometry: shapely.Geometry  # longitude and latitude, split at the antimeridian
+    geometry: shapely.Geometry  # in degrees, split at the antimeridian; empty if it has no place
     datetime: DateTime
     end_datetime: DateTime | None = None  # makes `datetime` the start of a period
     properties: Json = field(default_factory=dict)

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import shapely
 
-from swath_catalog.geometry import bounds, enclosing_box
+from swath_catalog.geometry import bounds, extent
 from swath_catalog.item import Item, Json
 from swath_catalog.times import rfc3339
 
@@ -24,6 +24,9 @@ _EXTENSIONS = {  # field prefix -> extension
     "processing": "processing/v1.2.0",
     "proj": "projection/v2.0.0",
     "raster": "raster/v2.0.0",
+    "sar": "sar/v1.0.0",
+    "sat": "sat/v1.0.0",
+    "view": "view/v1.0.0",
 }
 
 
@@ -59,8 +62,7 @@ def item_document(item: Item, root: Path) -> Json:
         "stac_extensions": _extensions([properties, assets]),
         "id": item.id,
         "collection": item.collection,
-        "bbox": list(bounds(item.geometry)),
-        "geometry": json.loads(shapely.to_geojson(shapely.orient_polygons(item.geometry))),
+        **_place(item.geometry),
         "properties": properties,
         "assets": assets,
         "links": [collection, *sources],
@@ -90,12 +92,19 @@ def collection_document(items: Sequence[Item]) -> Json:
         "description": f"{len(items)} {' and '.join(kinds)} item{'s' * (len(items) != 1)}",
         "license": "other",
         "extent": {
-            "spatial": {"bbox": [list(enclosing_box(bounds(item.geometry) for item in items))]},
+            "spatial": {"bbox": [list(extent(item.geometry for item in items))]},
             "temporal": {"interval": [[rfc3339(start), rfc3339(end)]]},
         },
         "summaries": summaries,
         "links": [],
     }
+
+
+def _place(shape: shapely.Geometry) -> Json:
+    if shape.is_empty:
+        return {"geometry": None}
+    outline = json.loads(shapely.to_geojson(shapely.orient_polygons(shape)))
+    return {"bbox": list(bounds(shape)), "geometry": outline}
 
 
 def _href(collection: str) -> str:

@@ -61,6 +61,7 @@ def relation(rows: Sequence[Json]) -> duckdb.DuckDBPyRelation:
 
 
 def to_row(item: Item, *, version: int, committed: datetime, deleted: bool) -> Json:
+    box = [None] * 4 if item.geometry.is_empty else bounds(item.geometry)
     return {
         "collection": item.collection,
         "id": item.id,
@@ -71,7 +72,7 @@ def to_row(item: Item, *, version: int, committed: datetime, deleted: bool) -> J
         "fingerprint": item.fingerprint,
         "datetime": item.datetime,
         "end_datetime": item.end_datetime,
-        **dict(zip(_BOX, bounds(item.geometry), strict=True)),
+        **dict(zip(_BOX, box, strict=True)),
         "geometry": item.geometry.wkb_hex,
         "place": item.properties.get("swath:place"),
         "bands": item.bands,

@@ -57,7 +57,8 @@ create temp view _stale as
 
 _PUBLIC = """
 create temp view items as
-    select id, collection, kind, datetime, end_datetime, st_geomfromwkb(geometry) as geometry,
+    select id, collection, kind, datetime, end_datetime,
+           case when west is not null then st_geomfromwkb(geometry) end as geometry,
            west, south, east, north, bands, cloud_cover, properties::json as properties,
            assets::json as assets, fingerprint, version, committed,
            (collection, id) in (select (collection, id) from _stale) as stale

@@ -74,10 +74,15 @@ class Ingest(Step, options.Ingest):
         Field(min_length=1),
     ]
     collection: Name
+    pdal: Location | None = None
 
     @property
     def title(self) -> str:
         return f"ingest {self.collection}"
+
+    @property
+    def reads(self) -> dict[str, str]:
+        return {"like": self.like} if self.like else {}
 
     @property
     def writes(self) -> str:

@@ -22,6 +22,7 @@ from pydantic import (
 
 from swath_catalog.errors import SwathError
 from swath_catalog.geometry import parse_box
+from swath_catalog.item import check_name
 from swath_catalog.times import Period
 
 
@@ -60,6 +61,11 @@ def _crs(value: str) -> None:
     from swath.store.grids import canonical_crs
 
     canonical_crs(value)
+
+
+def _crs_or(word: str) -> AfterValidator:
+    check = as_value_error(_crs).func
+    return AfterValidator(lambda value: word if value.lower() == word else check(value))  # type: ignore[call-arg]
 
 
 def _month_day(value: str) -> str:
@@ -119,28 +125,6 @@ class Options(BaseModel):
         return lines
 
 
-class Ingest(Options):
-    kind: Annotated[Literal["raster", "points", "labels"], AnyCase] | None = None
-    datetime: When | None = None
-    bands: Names | None = None
-    scale: FiniteFloat | None = None
-    offset: FiniteFloat | None = None
-    assume_crs: Crs | None = None
-    class_names: Annotated[
-        dict[PositiveInt, Annotated[str, Field(min_length=1)]], BeforeValidator(_pairs)
-    ] = {}
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.class_names and self.kind != "labels":
-            raise ValueError("class_names: Only labels have classes. Set kind to labels.")
-        if self.kind == "labels" and (self.scale is not None or self.offset is not None):
-            raise ValueError("scale: Labels are codes, and take no scale or offset.")
-        if self.scale == 0:
-            raise ValueError("scale: A scale of 0 would turn every value into the offset.")
-        return self
-
-
 class Selection(Options):
     """Where and when."""
 
@@ -162,6 +146,37 @@ class Selection(Options):
 
     def where_and_when(self) -> dict[str, Any]:
         return self.model_dump(mode="json", include=set(Selection.model_fields))
+
+
+class Ingest(Selection):
+    kind: Annotated[Literal["raster", "points", "photos", "labels"], AnyCase] | None = None
+    bands: Names | None = None
+    scale: FiniteFloat | None = None
+    offset: FiniteFloat | None = None
+    assume_crs: Annotated[str, BeforeValidator(str), _crs_or("local")] | None = None
+    crs: Annotated[str, BeforeValidator(str), _crs_or("utm")] | None = None
+    resolution: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    like: Annotated[str, as_value_error(check_name)] | None = None
+    despeckle: Annotated[Odd, Field(ge=3)] | None = None
+    filter: str | None = None
+    index_only: bool = False
+    label_field: Annotated[str, Field(min_length=1)] | None = None
+    pdal: Annotated[str, BeforeValidator(str)] | None = None
+    class_names: Annotated[
+        dict[PositiveInt, Annotated[str, Field(min_length=1)]], BeforeValidator(_pairs)
+    ] = {}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.class_names and self.kind != "labels" and not self.label_field:
+            raise ValueError("class_names: Only labels have classes. Set kind to labels.")
+        if self.like and (self.crs or self.resolution):
+            raise ValueError("like: It sets the CRS and the resolution. Leave those two out.")
+        if self.kind == "labels" and (self.scale is not None or self.offset is not None):
+            raise ValueError("scale: Labels are codes, and take no scale or offset.")
+        if self.scale == 0:
+            raise ValueError("scale: A scale of 0 would turn every value into the offset.")
+        return self
 
 
 class TrainCrops(Selection):

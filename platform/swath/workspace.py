@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -51,38 +51,22 @@ class Workspace:
         return replace(self, runner=runner)
 
     def ingest(
-        self,
-        sources: PathLike | Iterable[PathLike],
-        collection: str,
-        *,
-        kind: str | None = None,
-        datetime: When | None = None,
-        bands: str | Sequence[str] | None = None,
-        scale: float | None = None,
-        offset: float | None = None,
-        assume_crs: str | int | None = None,
-        class_names: str | Mapping[int, str] | None = None,
+        self, sources: PathLike | Iterable[PathLike], collection: str, **settings: Any
     ) -> Report:
-        """Store files, folders and globs. Those that are stored already are skipped.
+        """Store files, folders, archives, globs, URLs and STAC searches, unless they are stored.
 
-        If some files fail, the rest are committed and `BatchError` lists the failures.
+        `settings` are the options of `swath ingest`. If some files fail, the rest are committed
+        and `BatchError` lists the failures.
         """
         from swath import options
         from swath.sources import ingest
 
-        settings = options.Ingest.of(
-            kind=kind,
-            datetime=datetime,
-            bands=bands,
-            scale=scale,
-            offset=offset,
-            assume_crs=assume_crs,
-            class_names=class_names,
-        )
+        checked = options.Ingest.of(**settings)
         paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
         if not paths:
             raise SwathError("There is nothing to ingest: the list of sources is empty.")
-        return self._execute(ingest.planner(self.catalog, paths, collection, settings), "Ingesting")
+        with ingest.planner(self.catalog, paths, collection, checked) as planner:
+            return self._execute(planner, "Ingesting")
 
     def search(
         self,

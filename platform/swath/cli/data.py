@@ -6,22 +6,28 @@ from typing import Annotated, Literal
 
 import typer
 
-from swath.cli.common import Collection, say, tell, workspace
+from swath.cli.common import Bbox, BboxCrs, Collection, say, tell, workspace
 
 
 def ingest(
     context: typer.Context,
     sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or globs.")
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...", help="Files, folders, archives, globs, URLs or a STAC API."
+        ),
     ],
     collection: Collection,
     kind: Annotated[
-        Literal["raster", "points", "labels"] | None,
-        typer.Option(help="What the files are. Only labels cannot be told from the file."),
+        Literal["raster", "points", "photos", "labels"] | None,
+        typer.Option(help="What the files are. Only label rasters cannot be told from the file."),
     ] = None,
     datetime: Annotated[
         str | None,
-        typer.Option(metavar="DATE", help="When they were acquired, or when labels hold."),
+        typer.Option(
+            metavar="DATE",
+            help="When they were acquired, or when labels hold. For STAC, the period to take.",
+        ),
     ] = None,
     bands: Annotated[
         str | None,
@@ -34,13 +40,52 @@ def ingest(
     ] = None,
     offset: Annotated[float | None, typer.Option(help="See --scale.")] = None,
     assume_crs: Annotated[
-        str | None, typer.Option(metavar="CRS", help="The CRS of files that declare none.")
+        str | None,
+        typer.Option(
+            metavar="CRS",
+            help="The CRS of files that declare none, or 'local' for unplaced clouds.",
+        ),
+    ] = None,
+    bbox: Bbox = None,
+    bbox_crs: BboxCrs = None,
+    crs: Annotated[
+        str | None,
+        typer.Option(
+            "--crs", metavar="CRS", help="Reproject to this CRS, or 'utm' for the local zone."
+        ),
+    ] = None,
+    resolution: Annotated[
+        float | None,
+        typer.Option(metavar="SIZE", help="Resample to this pixel size, in the units of the CRS."),
+    ] = None,
+    like: Annotated[
+        str | None, typer.Option(metavar="COLLECTION", help="Resample onto this collection's grid.")
+    ] = None,
+    despeckle: Annotated[
+        int | None,
+        typer.Option(
+            metavar="SIZE", help="Apply a Lee filter of this many pixels, such as 5, to SAR."
+        ),
+    ] = None,
+    filter: Annotated[
+        str | None,
+        typer.Option(metavar="CQL2", help='Only these STAC items: "eo:cloud_cover < 20".'),
+    ] = None,
+    index_only: Annotated[
+        bool, typer.Option("--index-only", help="Catalog STAC items, and copy no pixels.")
+    ] = False,
+    label_field: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The column or point dimension that holds the classes."),
+    ] = None,
+    pdal: Annotated[
+        str | None, typer.Option(metavar="PIPELINE.json", help="PDAL filters to apply to clouds.")
     ] = None,
     class_names: Annotated[
         str | None, typer.Option(metavar="1=wheat,2=maize", help="Names for the codes of labels.")
     ] = None,
 ) -> None:
-    """Store rasters, labels and point clouds as catalog items."""
+    """Store imagery, point clouds, photos and labels as catalog items."""
     from swath.jobs import BatchError
 
     try:

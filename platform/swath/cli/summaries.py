@@ -43,7 +43,7 @@ def print_item(item: Json) -> None:
         + (f" to {end}" if end else "")
         + (f" (from the {origin})" if origin else ""),
         holds=fields.get("swath:validity"),
-        bbox=_box(item["bbox"]),
+        bbox=_box(item["bbox"]) if "bbox" in item else "none: it has no place on Earth",
         crs=fields.get("proj:code") or fields.get("proj:wkt2", '""').split('"')[1],
         size=f"{shape[1]} x {shape[0]} pixels" if shape else None,
         points=fields.get("pc:count"),

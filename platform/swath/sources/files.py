@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import hashlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,9 +14,6 @@ from swath.store import assets
 from swath_catalog.catalog import MARKER
 from swath_catalog.item import Json
 
-POINT_SUFFIXES = {".las", ".laz"}
-# What a folder is searched for. A file named outright may be anything that GDAL opens.
-RASTER_SUFFIXES = {".tif", ".tiff", ".gtiff", ".jp2", ".img", ".vrt", ".asc", ".nc", ".bil", ".hgt"}
 _SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".pgw", ".jgw", ".wld", ".prj", ".hdr", ".lax")
 
 
@@ -61,7 +58,7 @@ class Source:
 
 
 def expand(
-    sources: Iterable[str | os.PathLike[str]], suffixes: set[str]
+    sources: Iterable[str | os.PathLike[str]], wanted: Callable[[Path], bool]
 ) -> tuple[list[Path], list[Failure], list[Path]]:
     """Files from paths, folders and globs; the sources that gave none; and files passed over."""
     found: dict[Path, Path] = {}
@@ -75,13 +72,13 @@ def expand(
         for match in map(Path, matches):
             if match.is_dir():
                 for inside in _walk(match):
-                    (files if inside.suffix.lower() in suffixes else passed).append(inside)
+                    (files if wanted(inside) else passed).append(inside)
             elif match.exists() or match.is_symlink():
                 files.append(match)
         for file in files:
             found.setdefault(file.resolve(), file)
         if not files:
-            failed.append(Failure(source, _why_nothing(source, path, pattern, suffixes)))
+            failed.append(Failure(source, _why_nothing(source, path, pattern)))
     # A glob brings along the files that GDAL reads as part of another.
     return _mains(found.values()) or list(found.values()), failed, _mains(passed)
 
@@ -90,11 +87,11 @@ def _mains(files: Iterable[Path]) -> list[Path]:
     return [file for file in files if not file.name.lower().endswith(_SIDECARS)]
 
 
-def _why_nothing(source: str, path: Path, pattern: bool, suffixes: set[str]) -> str:
+def _why_nothing(source: str, path: Path, pattern: bool) -> str:
     if "://" in source:
         return "Swath reads local files only. Download it first."
     if path.is_dir():
-        return f"The folder holds no {', '.join(sorted(suffixes))} file. Check the path."
+        return "The folder holds nothing that Swath reads. Check the path and --kind."
     return "No file matches. Check the pattern." if pattern else "No such file. Check the path."
 
 

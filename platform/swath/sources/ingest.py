@@ -3,29 +3,42 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from swath import options, progress
 from swath.jobs import Failure, Job, Plan, Planner, SourceError
-from swath.sources import band_options, corrections, files, las, raster, scene_writer, scenes
-from swath.sources.las import LasFile
-from swath.sources.raster import RasterFile
+from swath.sources import clouds, files, photos, rasters, vectors
+from swath.sources.rasters import band_options, corrections, scene_writer, scenes
+from swath.sources.rasters import file as raster
+from swath.sources.rasters.file import RasterFile
 from swath.store import threads
 from swath.store.raster import Raster
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import EVALUATIONS, MODELS, Item, Key, check_name
+from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
+
+_READERS = {
+    None: (vectors, clouds, photos, rasters),
+    "labels": (vectors, rasters),
+    "points": (clouds,),
+    "photos": (photos,),
+    "raster": (rasters,),
+}
 
 
+@contextmanager
 def planner(
     catalog: Catalog,
     sources: Iterable[str | os.PathLike[str]],
     collection: str,
     settings: options.Ingest,
-) -> Planner:
+) -> Iterator[Planner]:
     """Looks at every file once; the planner then compares them with the catalog of the moment."""
     held = catalog.current(check_name(collection))
     if collection in (MODELS, EVALUATIONS) or any(item.inputs for item in held):
@@ -35,20 +48,27 @@ def planner(
         for item in held
         for record in item.properties["swath:sources"]
     }
-    suffixes = files.POINT_SUFFIXES if settings.kind in (None, "points") else set()
-    suffixes = suffixes | (set() if settings.kind == "points" else files.RASTER_SUFFIXES)
-    paths, failed, passed = files.expand(sources, suffixes)
+    readers = _READERS[settings.kind]
+
+    def reader_of(path: Path) -> ModuleType | None:
+        return next((it for it in readers if it.recognises(path, settings)), None)
+
+    paths, failed, passed = files.expand(sources, lambda path: bool(reader_of(path)))
     with progress.bar("Reading headers", len(paths)) as advance:
 
-        def probe(path: Path) -> RasterFile | LasFile | Failure:
-            found = _probe(path, settings, known)
+        def probe(path: Path) -> tuple[ModuleType, Any]:
+            reader = reader_of(path) or readers[-1]
+            module = raster if reader is rasters else import_module(f"{reader.__name__}.ingest")
+            found = _probe(module, path, settings, known)
             advance(1)
-            return found
+            return module, found
 
         probed = threads.each(probe, paths)
-    failed += [found for found in probed if isinstance(found, Failure)]
-    clouds = [found for found in probed if isinstance(found, LasFile)]
-    configured = band_options.configure([f for f in probed if isinstance(f, RasterFile)], settings)
+    failed += [found for _, found in probed if isinstance(found, Failure)]
+    others = [(m, f) for m, f in probed if not isinstance(f, Failure | RasterFile)]
+    configured = band_options.configure(
+        [f for _, f in probed if isinstance(f, RasterFile)], settings
+    )
     failed += configured.failed
     notes = list(configured.notes)
     if passed := passed + configured.passed:
@@ -60,22 +80,18 @@ def planner(
         current = catalog.current(collection)
         rasters = [file for file in configured.files if str(file.path) not in skip]
         _plan_scenes(catalog.root, collection, rasters, current, result)
-        points = [file for file in clouds if str(file.path) not in skip]
-        _plan_clouds(catalog.root, collection, points, current, result)
+        for module in dict.fromkeys(module for module, _ in others):
+            found = [f for m, f in others if m is module and str(f.path) not in skip]
+            module.plan(catalog.root, collection, found, current, result)
         result.failed = [failure for failure in result.failed if failure.source not in skip]
         return result
 
-    return plan
+    yield plan
 
 
-def _probe(
-    path: Path, settings: options.Ingest, known: dict[str, str]
-) -> RasterFile | LasFile | Failure:
-    points = path.suffix.lower() in files.POINT_SUFFIXES
+def _probe(module: ModuleType, path: Path, settings: options.Ingest, known: dict[str, str]) -> Any:
     try:
-        if points and settings.kind in ("raster", "labels"):
-            raise SwathError("It is a point cloud, which holds its own labels. Leave out --kind.")
-        return (las if points or settings.kind == "points" else raster).probe(path, settings, known)
+        return module.probe(path, settings, known)
     except SourceError as error:
         return error.failure
     except SwathError as error:
@@ -87,7 +103,11 @@ def _probe(
 def _plan_scenes(
     root: Path, collection: str, found: Sequence[RasterFile], current: Sequence[Item], plan: Plan
 ) -> None:
-    stored = [Raster.open(root, item) for item in current if item.kind != "points"] if found else []
+    stored = (
+        [Raster.open(root, item) for item in current if "swath:family" in item.properties]
+        if found
+        else []
+    )
     assembled, failed = scenes.assemble(found, stored)
     plan.failed += failed
     plan.notes += corrections.find(assembled, stored)
@@ -97,29 +117,3 @@ def _plan_scenes(
             plan.retire += scene.displaces
         else:
             plan.jobs.append(Job(scene.id, partial(scene_writer.write, root, collection, scene)))
-
-
-def _plan_clouds(
-    root: Path, collection: str, found: Sequence[LasFile], current: Sequence[Item], plan: Plan
-) -> None:
-    stored = {item.id: item for item in current if item.kind == "points"}
-    by_location = defaultdict(list)
-    for cloud in stored.values():
-        by_location[cloud.properties["swath:sources"][0]["location"]].append(cloud)
-    claims: dict[str, dict[str, LasFile]] = defaultdict(dict)  # id -> fingerprint -> file
-    for file in found:
-        corrected = (item.id for item in by_location[file.source.location] if file.corrects(item))
-        claimed = file.id if file.id in stored else next(corrected, file.id)
-        claims[claimed].setdefault(file.fingerprint, file)
-    for claimed, rivals in claims.items():
-        file, *others = rivals.values()
-        item = stored.get(claimed)
-        if others:
-            names = " and ".join(str(rival.path) for rival in rivals.values())
-            message = f"{names} have one extent and date. Leave one out, or use two collections."
-            plan.failed += [Failure(str(rival.path), message) for rival in rivals.values()]
-        elif item and item.fingerprint == file.fingerprint:
-            plan.unchanged.append(item)
-        else:
-            work = partial(las.write, root, Key(collection, claimed), file, item)
-            plan.jobs.append(Job(claimed, work))

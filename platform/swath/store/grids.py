@@ -21,6 +21,7 @@ from swath_catalog.item import Json
 Array = NDArray[Any]
 
 LONLAT = "EPSG:4326"
+LOCAL = "local"  # what --assume-crs calls coordinates with no place on Earth
 SNAP = 1e-4  # pixels: edges this close count as equal
 
 

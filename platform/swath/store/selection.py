@@ -5,7 +5,7 @@ from __future__ import annotations
 from swath.store.footprint import Region
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import NotFoundError
-from swath_catalog.geometry import bounds, enclosing_box
+from swath_catalog.geometry import extent
 from swath_catalog.item import Item, Json, Kind
 from swath_catalog.times import Period
 
@@ -33,8 +33,8 @@ def select(
             f"The collection '{collection}' holds {everything[0].kind} items, and this needs "
             f"{kinds[0]} items. {_REMEDY.get(kinds[0], 'Name another collection.')}"
         )
-    extent = ",".join(f"{edge:.4f}" for edge in enclosing_box(bounds(i.geometry) for i in items))
+    edges = ",".join(f"{edge:.4f}" for edge in extent(item.geometry for item in items))
     raise NotFoundError(
         f"Nothing in '{collection}' matches the selection. Its items run from "
-        f"{items[0].datetime:%F} to {items[-1].datetime:%F}, within {extent}."
+        f"{items[0].datetime:%F} to {items[-1].datetime:%F}, within {edges}."
     )

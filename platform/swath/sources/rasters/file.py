@@ -18,9 +18,10 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from swath import options
 from swath.jobs import SourceError
-from swath.sources import band_names, dates
+from swath.sources import dates
 from swath.sources.dates import Dating
 from swath.sources.files import Source
+from swath.sources.rasters import band_names
 from swath.store import grids, threads
 from swath.store.bands import Band, Category
 from swath.store.footprint import grid_footprint

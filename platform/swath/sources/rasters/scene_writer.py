@@ -12,7 +12,7 @@ from odc.geo.geobox import GeoBox
 
 from swath import progress
 from swath.jobs import SourceError
-from swath.sources.scenes import Scene, validity
+from swath.sources.rasters.scenes import Scene, validity
 from swath.store import assets, classes, grids, preview, threads
 from swath.store.bands import Band, Category, colours
 from swath.store.footprint import grid_footprint

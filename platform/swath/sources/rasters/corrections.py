@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from swath.sources.raster import RasterFile
-from swath.sources.scenes import Scene
+from swath.sources.rasters.file import RasterFile
+from swath.sources.rasters.scenes import Scene
 from swath.store import grids
 from swath.store.raster import Raster
 from swath_catalog.item import Json

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from swath import options
 from swath.jobs import Failure
-from swath.sources import band_names
-from swath.sources.raster import RasterFile
+from swath.sources.rasters import band_names
+from swath.sources.rasters.file import RasterFile
 from swath.store.bands import SAR_BANDS, Band, Category
 from swath_catalog.errors import SwathError
 

@@ -16,7 +16,8 @@ import shapely
 
 from swath import options, progress
 from swath.jobs import SourceError
-from swath.sources import dates, las_header
+from swath.sources import dates
+from swath.sources.clouds import las_header
 from swath.sources.dates import Dating
 from swath.sources.files import Source
 from swath.store import arrays, assets, grids, las_records, preview

@@ -13,7 +13,7 @@ from odc.geo.geobox import GeoBox
 
 from swath.jobs import Failure
 from swath.sources.dates import Dating
-from swath.sources.raster import RasterFile
+from swath.sources.rasters.file import RasterFile
 from swath.store import grids
 from swath.store.bands import Band
 from swath.store.grids import Window

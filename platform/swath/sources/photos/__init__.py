@@ -1,0 +1,9 @@
+"""Photographs."""
+
+from pathlib import Path
+
+from swath import options
+
+
+def recognises(path: Path, settings: options.Ingest) -> bool:
+    return False
