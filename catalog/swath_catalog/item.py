@@ -91,6 +91,14 @@ def fingerprint(step: str, version: int, parameters: Any, inputs: Any = ()) -> s
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+def safe_id(text: str) -> str:
+    """A provider's id as a name. One that has to be changed gets a hash, and so stays its own."""
+    word = re.sub(r"[^A-Za-z0-9_.-]+", "_", text).lstrip("_.-")
+    if word == text and 0 < len(word) <= 100:
+        return word
+    return f"{word[:90]}_{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}"
+
+
 def check_name(name: str, what: str = "collection") -> str:
     """Names become folder names, so they can hold nothing that a path gives meaning to."""
     if not re.fullmatch(r"\w[\w.-]*", name) or len(name.encode()) > 100:

@@ -44,7 +44,9 @@ def item_document(item: Item, root: Path) -> Json:
         "swath:version": item.version,
         "swath:stale": item.stale,
     }
-    assets = {key: a | {"href": str(root / a["href"])} for key, a in item.assets.items()}
+    assets = item.assets
+    if item.kind != "remote":
+        assets = {key: a | {"href": str(root / a["href"])} for key, a in assets.items()}
     collection = {"rel": "collection", "href": _href(item.collection), "type": "application/json"}
     sources = [
         {

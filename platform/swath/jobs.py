@@ -63,6 +63,16 @@ class Report:
         """The step's current outputs, new or not."""
         return sorted(self.written + self.unchanged, key=lambda item: (item.datetime, item.id))
 
+    def add(self, later: Report) -> None:
+        """Take in the report of a further batch. An item counts once, in its last version."""
+        written = {item.key: item for item in self.written + later.written}
+        unchanged = {item.key: item for item in self.unchanged + later.unchanged}
+        self.written = list(written.values())
+        self.unchanged = [item for key, item in unchanged.items() if key not in written]
+        self.retired += later.retired
+        self.failed += later.failed
+        self.notes += later.notes
+
     def __str__(self) -> str:
         replaced = sum(item.version > 1 for item in self.written)
         counts = {
@@ -155,10 +165,7 @@ def _execute(catalog: Catalog, planner: Planner, runner: Runner, description: st
             raise conflict
         if not conflict and len(report.failed) == failures:
             break
-    written = {item.key: item for item in report.written}
-    report.written = list(written.values())
-    report.unchanged = [item for item in plan.unchanged if item.key not in written]
-    report.notes = plan.notes
+    report.add(Report(unchanged=plan.unchanged, notes=plan.notes))
     if report.failed:
         raise BatchError(report)
     return report

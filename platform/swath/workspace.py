@@ -65,8 +65,9 @@ class Workspace:
         paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
         if not paths:
             raise SwathError("There is nothing to ingest: the list of sources is empty.")
-        with ingest.planner(self.catalog, paths, collection, checked) as planner:
-            return self._execute(planner, "Ingesting")
+        return ingest.run(
+            self.catalog, paths, collection, checked, lambda it: self._execute(it, "Ingesting")
+        )
 
     def search(
         self,

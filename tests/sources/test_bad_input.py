@@ -21,8 +21,8 @@ def big(path, **profile):
 BAD = {
     "missing": (lambda d: d / "2020-02-02.tif", "No such file"),
     "no match": (lambda d: d / "*.jp2", "No file matches"),
-    "url": (lambda d: "https://example.invalid/a.tif", "local files only"),
-    "empty": (lambda d: cut(big(d / "2020-02-02.tif"), 0), "not a raster"),
+    "url": (lambda d: "ftp://127.0.0.1/a.tif", "Download it first"),
+    "empty": (lambda d: cut(big(d / "2020-02-02.tif"), 0), "no format that Swath reads"),
     "cut strips": (lambda d: cut(big(d / "2020-02-02.tif")), "truncated"),
     "cut tiles": (
         lambda d: cut(big(d / "2020-02-02.tif", tiled=True, compress="lzw")),

@@ -5,16 +5,24 @@ from __future__ import annotations
 import glob
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from swath.jobs import Failure, SourceError
+from swath.jobs import SourceError
 from swath.store import assets
 from swath_catalog.catalog import MARKER
 from swath_catalog.item import Json
 
-_SIDECARS = (".aux.xml", ".ovr", ".msk", ".tfw", ".pgw", ".jgw", ".wld", ".prj", ".hdr", ".lax")
+_SCRATCH = "swath-scratch-"
+_IN_SCRATCH = re.compile(rf".*{_SCRATCH}\w+")
+_SIDECARS = (
+    *(".aux.xml", ".ovr", ".msk", ".tfw", ".pgw", ".jgw", ".j2w", ".wld", ".prj", ".hdr", ".rpb"),
+    *(".lax", ".shx", ".dbf", ".cpg", ".qix", ".sbn", ".sbx", ".shp.xml"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,21 +33,27 @@ class Source:
     parts: tuple[Path, ...]
     stamp: str  # changes whenever the content may have
     checksum: str
+    section: str = ""  # of a file that holds several acquisitions or variables
 
     @classmethod
     def identify(cls, path: Path, parts: Sequence[Path], known: Mapping[str, str]) -> Source:
         """`known` maps stamps to checksums, and only saves hashing again."""
-        stamp = _stamp(parts)
-        if not (checksum := known.get(stamp)):
+        mark = stamp(parts)
+        if not (checksum := known.get(mark)):
             first, *others = map(assets.checksum, parts)
             pieces = map(str.encode, [first, *sorted(others)])
             checksum = assets.multihash(pieces) if others else first
-        return cls(path, tuple(parts), stamp, checksum)
+        return cls(path, tuple(parts), mark, checksum)
+
+    @property
+    def label(self) -> str:
+        """What messages call it."""
+        return str(self.path)
 
     @property
     def location(self) -> str:
         """Stands for the path, which would give away the user's folders."""
-        return _digest([str(self.path.absolute())])[:16]
+        return digest([_IN_SCRATCH.sub("", str(self.path.absolute())) + self.section])
 
     def record(self) -> Json:
         return {
@@ -51,51 +65,43 @@ class Source:
 
     def confirm(self) -> None:
         """Fail unless what has just been read is what was hashed."""
-        if not all(part.exists() for part in self.parts) or _stamp(self.parts) != self.stamp:
+        if not all(part.exists() for part in self.parts) or stamp(self.parts) != self.stamp:
             raise SourceError(
                 self.path, "It changed while it was read. Ingest it once it is whole."
             )
 
 
-def expand(
-    sources: Iterable[str | os.PathLike[str]], wanted: Callable[[Path], bool]
-) -> tuple[list[Path], list[Failure], list[Path]]:
-    """Files from paths, folders and globs; the sources that gave none; and files passed over."""
-    found: dict[Path, Path] = {}
-    failed: list[Failure] = []
-    passed: list[Path] = []
-    for source in map(str, sources):
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """What a path, folder or glob stands for."""
+
+    source: str
+    files: Sequence[Path]
+    named: frozenset[Path]  # those that were not just found in a folder
+
+    @classmethod
+    def of(cls, source: str) -> Listing:
         path = Path(source).expanduser()
         pattern = not path.exists() and glob.has_magic(source)
         matches = sorted(glob.glob(str(path), recursive=True)) if pattern else [path]  # noqa: PTH207
-        files: list[Path] = []
-        for match in map(Path, matches):
-            if match.is_dir():
-                for inside in _walk(match):
-                    (files if wanted(inside) else passed).append(inside)
-            elif match.exists() or match.is_symlink():
-                files.append(match)
-        for file in files:
-            found.setdefault(file.resolve(), file)
-        if not files:
-            failed.append(Failure(source, _why_nothing(source, path, pattern)))
-    # A glob brings along the files that GDAL reads as part of another.
-    return _mains(found.values()) or list(found.values()), failed, _mains(passed)
+        found = [match for match in map(Path, matches) if match.exists() or match.is_symlink()]
+        if not found:
+            why = (
+                "No file matches. Check the pattern."
+                if pattern
+                else "No such file. Check the path."
+            )
+            raise SourceError(source, why)
+        files = [file for match in found for file in (walk(match) if match.is_dir() else [match])]
+        return cls(source, files, frozenset(found))
 
 
-def _mains(files: Iterable[Path]) -> list[Path]:
-    return [file for file in files if not file.name.lower().endswith(_SIDECARS)]
+def is_sidecar(path: Path) -> bool:
+    """Whether the file is read as part of another."""
+    return path.name.lower().endswith(_SIDECARS)
 
 
-def _why_nothing(source: str, path: Path, pattern: bool) -> str:
-    if "://" in source:
-        return "Swath reads local files only. Download it first."
-    if path.is_dir():
-        return "The folder holds nothing that Swath reads. Check the path and --kind."
-    return "No file matches. Check the pattern." if pattern else "No such file. Check the path."
-
-
-def _walk(folder: Path) -> list[Path]:
+def walk(folder: Path) -> list[Path]:
     """Files below a folder, leaving out hidden ones and workspaces."""
     files = []
     for parent, folders, names in os.walk(folder):
@@ -104,14 +110,26 @@ def _walk(folder: Path) -> list[Path]:
     return sorted(files)
 
 
-def _stamp(parts: Sequence[Path]) -> str:
+@contextmanager
+def scratch(origin: str) -> Iterator[Path]:
+    """A folder to unpack or download into. Its files' locations depend on `origin` alone."""
+    with TemporaryDirectory(prefix=_SCRATCH) as parent:
+        (folder := Path(parent, digest([origin]))).mkdir()
+        yield folder
+
+
+def is_scratch(path: Path) -> bool:
+    return _SCRATCH in str(path)
+
+
+def stamp(parts: Sequence[Path]) -> str:
     # The change time and inode catch a replacement that keeps the size and modification time.
     names = [str(part.absolute()) for part in parts]
     states = [part.stat() for part in parts]
-    return _digest(
+    return digest(
         [f"{s.st_size} {s.st_mtime_ns} {s.st_ctime_ns} {s.st_ino}" for s in states] + names
-    )[:16]
+    )
 
 
-def _digest(texts: Sequence[str]) -> str:
-    return hashlib.sha256(os.fsencode("\n".join(texts))).hexdigest()
+def digest(texts: Sequence[str]) -> str:
+    return hashlib.sha256(os.fsencode("\n".join(texts))).hexdigest()[:16]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from swath.store.bands import Band
+from swath.store.bands import UNCALIBRATED, Band
 from swath.store.raster import Raster
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Json
@@ -20,6 +20,11 @@ def describe(scenes: Sequence[Raster], name: str) -> Json:
     ranges = _ranges(scenes, name)
     if not ranges:
         raise SwathError(f"The band '{name}' has no valid pixel in the selected scenes.")
+    if raw := [found["scene"] for found in ranges if found["units"] == UNCALIBRATED]:
+        raise SwathError(
+            f"The band '{name}' of {raw[0]} holds uncalibrated SAR counts, which differ from scene "
+            "to scene. Ingest the product with its calibration tables, or an RTC product."
+        )
     typical = sorted(ranges, key=lambda found: found["magnitude"])[len(ranges) // 2]
     summary = typical | {
         "minimum": min(found["minimum"] for found in ranges),

@@ -34,7 +34,8 @@ def fresh_folder(root: Path, key: Key) -> Iterator[Path]:
 
 def discard(root: Path, item: Item) -> None:
     """Remove the assets of an item that was never committed."""
-    for folder in {Path(*Path(asset["href"]).parts[:3]) for asset in item.assets.values()}:
+    hrefs = [] if item.kind == "remote" else [asset["href"] for asset in item.assets.values()]
+    for folder in {Path(*Path(href).parts[:3]) for href in hrefs}:
         _remove(root / folder)
 
 

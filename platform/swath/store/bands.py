@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -18,8 +18,10 @@ from swath_catalog.item import Json
 # quality: other flags, which mask nothing.
 Role = Literal["data", "classes", "cloud", "validity", "quality"]
 
-CLOUD_BANDS = ("scl", "qa_pixel", "udm2", "cloud", "cloud_probability")
+CLOUD_BANDS = ("scl", "qa_pixel", "udm2", "udm", "cloud", "cloud_probability")
 SAR_BANDS = ("vv", "vh", "hh", "hv")
+DECIBELS = "dB"
+UNCALIBRATED = "uncalibrated"  # the unit of SAR counts
 EO_NAMES = (
     *("coastal", "blue", "green", "yellow", "red", "rededge", "nir", "nir08", "nir09"),
     *("cirrus", "swir16", "swir22", "lwir", "lwir11", "lwir12", "pan"),
@@ -71,6 +73,7 @@ class Band:
     palette: tuple[str, ...] = ()  # RRGGBBAA for each stored value
     classes: tuple[Category, ...] = ()
     source: tuple[str, int] | None = None  # the file's checksum, and the band's number in it
+    processing: str | None = None  # what ingest did to the source's values
     statistics: Json = field(default_factory=dict, compare=False)  # of stored values
 
     @property
@@ -102,6 +105,19 @@ class Band:
             valid &= stored != 0
         return valid
 
+    def valid_or_none(self, stored: Array, mask: Array | None) -> Array | None:
+        """With the mask applied, and None if all are."""
+        if mask is None and self.role != "classes":
+            low, high = stored.min(), stored.max()
+            spared = self.nodata is None or not low <= stored.dtype.type(self.nodata) <= high
+            if spared and np.isfinite([low, high]).all():
+                return None
+        valid = self.valid(stored) if mask is None else self.valid(stored) & (mask != 0)
+        return None if valid.all() else valid
+
+    def processed(self, *steps: str) -> Band:
+        return replace(self, processing=", ".join(filter(None, [self.processing, *steps])) or None)
+
     def physical(self, stored: Array) -> Array:
         values = stored.astype(self.physical_dtype)
         if self.scale is not None and self.scale != 1:
@@ -119,6 +135,8 @@ class Band:
             hidden = np.nan_to_num(stored).astype(np.uint16) & 0b11110 != 0
         elif self.name == "udm2":  # the product's first band: 1 clear
             return stored == 0
+        elif self.name == "udm":  # bit 0 is fill, bit 1 cloud, and the others faulty bands
+            hidden = stored > 1
         elif self.name == "cloud_probability":
             fraction = stored.dtype.kind == "f" and self.statistics.get("maximum", 0) <= 1
             hidden = stored >= (0.5 if fraction else 50)
@@ -143,6 +161,7 @@ class Band:
             "swath:units": None if self.role != "data" else self.units,
             "swath:mask": self.mask,
             "swath:palette": list(self.palette) or None,
+            "swath:processing": self.processing,
             "swath:source": self.source and list(self.source),
         }
         return {key: value for key, value in fields.items() if value is not None}
@@ -166,5 +185,6 @@ class Band:
             palette=tuple(fields.get("swath:palette", ())),
             classes=tuple(map(Category.from_stac, fields.get("classification:classes", ()))),
             source=(source[0], source[1]) if source else None,
+            processing=fields.get("swath:processing"),
             statistics=fields.get("statistics", {}),
         )

@@ -11,6 +11,7 @@ from swath_catalog.times import Period
 
 _REMEDY = {
     "labels": "Ingest labels with --kind labels.",
+    "remote": "Ingest them again without --index-only.",
     "map": "Maps come from `swath predict`.",
 }
 
@@ -29,9 +30,11 @@ def select(
         return chosen
     everything = catalog.current(collection)
     if not (items := [item for item in everything if item.kind in kinds]):
+        held = everything[0].kind
+        remedy = _REMEDY.get(held if held == "remote" else kinds[0], "Name another collection.")
         raise NotFoundError(
-            f"The collection '{collection}' holds {everything[0].kind} items, and this needs "
-            f"{kinds[0]} items. {_REMEDY.get(kinds[0], 'Name another collection.')}"
+            f"The collection '{collection}' holds {held} items, and this needs "
+            f"{kinds[0]} items. {remedy}"
         )
     edges = ",".join(f"{edge:.4f}" for edge in extent(item.geometry for item in items))
     raise NotFoundError(

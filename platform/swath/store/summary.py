@@ -30,21 +30,11 @@ class Moments:
 
 def scan(band: Band, data: Array, mask: Array | None) -> tuple[Array | None, Moments | None]:
     """Which pixels are valid (None if all are), and their moments (None if there are none)."""
-    low, high = data.min(), data.max()
-    gaps = mask is not None or band.role == "classes" or not np.isfinite([low, high]).all()
-    valid = None
-    values = data.reshape(-1)
-    if gaps or (band.nodata is not None and low <= data.dtype.type(band.nodata) <= high):
-        valid = band.valid(data) if mask is None else band.valid(data) & (mask != 0)
-        if valid.all():
-            valid = None
-        else:
-            values = data[valid]
-            if not values.size:
-                return valid, None
-            low, high = values.min(), values.max()
-    mean, deviation = _spread(values)
-    return valid, Moments(values.size, low.item(), high.item(), mean, deviation)
+    valid = band.valid_or_none(data, mask)
+    values = data.reshape(-1) if valid is None else data[valid]
+    if not values.size:
+        return valid, None
+    return valid, Moments(values.size, values.min().item(), values.max().item(), *_spread(values))
 
 
 def _spread(values: Array) -> tuple[float, float]:

@@ -6,17 +6,19 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from swath.store.bands import CLOUD_BANDS, EO_NAMES, SAR_BANDS, Role
+from swath.store.bands import CLOUD_BANDS, DECIBELS, EO_NAMES, SAR_BANDS, Role
 
 _SYNONYMS = {
     **dict.fromkeys(["clm", "clouds", "cloud_mask", "cloudmask"], "cloud"),
     **dict.fromkeys(["clp", "cldprb", "msk_cldprb", "cloud_prob"], "cloud_probability"),
     **dict.fromkeys(["near_infrared", "near_ir", "nearinfrared"], "nir"),
     **{"red_edge": "rededge", "swir1": "swir16", "swir2": "swir22", "panchromatic": "pan"},
-    **{f"{kind}0_{band}": band for kind in ("sigma", "gamma") for band in SAR_BANDS},
+    **dict.fromkeys(["inc_map", "incidence_angle_from_ellipsoid"], "incidence_angle"),
+    **dict.fromkeys(["ls_map", "layover_shadow_mask"], "layover_shadow"),
+    **{"n_ir": "nir", "coastal_blue": "coastal"},
 }
 # Band numbers mean other things on other sensors, so these need a sign of Sentinel-2.
-_SENTINEL2 = {
+SENTINEL2 = {
     **{"b01": "coastal", "b02": "blue", "b03": "green", "b04": "red", "b05": "rededge1"},
     **{"b06": "rededge2", "b07": "rededge3", "b08": "nir", "b8a": "nir08", "b09": "nir09"},
     **{"b10": "cirrus", "b11": "swir16", "b12": "swir22"},
@@ -27,33 +29,46 @@ _IN_NAME = re.compile(rf"(?<![^_])({'|'.join(_WORDS)}|b\d\d?|b8a)(?![^_])")
 _OF_SENTINEL2 = re.compile(r"(?<![^_])(s2[a-d]?|sentinel_?2[a-d]?)(?![^_])|^t\d\d[a-z]{3}_\d{8}t")
 _RESERVED = re.compile(r"x|y|time|spatial_ref|overview_\d+|grid_\d+")
 _UDM2 = ("snow", "shadow", "haze_light", "haze_heavy", "cloud", "confidence", "udm1")
+UDM2 = ("udm2", *(f"udm2_{name}" for name in _UDM2))
+# As SNAP and others write them: Sigma0_VV_db, Gamma0_IW2_VH, Amplitude_HH.
+_POLARISED = re.compile(
+    r"(?:(?:sigma|gamma|beta)_?0|amplitude|intensity)?(?:_?iw\d?)?_?([hv]{2})(?:_db)?"
+)
+_OF_SAR = re.compile(
+    r"(?<![^_])(s1[a-d]?|sar|sentinel_?1|csk(s\d)?|csg|cosmo|(sigma|gamma)0)(?![^_])"
+)
+_SAR_FLAGS = ("incidence_angle", "layover_shadow")
+
+AMPLITUDE = "amplitude"  # the unit of a band whose name says so
 
 
 def word(text: str) -> str:
     name = re.sub(r"\W+", "_", text.lower()).strip("_")[:48]
+    if polarised := _POLARISED.fullmatch(name):
+        return polarised[1]
     return f"band_{name}" if _RESERVED.fullmatch(name) else _SYNONYMS.get(name, name)
 
 
 def common(names: Sequence[str], path: Path) -> list[str]:
     words = [word(name) for name in names]
     if "b8a" in words or _OF_SENTINEL2.search(_stem(path)):
-        return [_SENTINEL2.get(re.sub(r"^b(\d)$", r"b0\1", name), name) for name in words]
+        return [SENTINEL2.get(re.sub(r"^b(\d)$", r"b0\1", name), name) for name in words]
     return words
 
 
-def declared(path: Path, descriptions: Sequence[str | None]) -> list[str]:
+def declared(path: Path, descriptions: Sequence[str | None], alpha: bool) -> list[str]:
     """The names that the file itself gives, and "" where it gives none."""
     if len(descriptions) == 8 and "udm2" in _stem(path).split("_"):
-        return ["udm2", *(f"udm2_{name}" for name in _UDM2)]
+        return list(UDM2)
     names = common([text or "" for text in descriptions], path)
     names = ["" if re.fullmatch(r"(band|layer)_?\d+", name) else name for name in names]
-    if names == [""]:
+    if names[0] == "" and len(names) == 1 + alpha:
         # The last such word counts, as in `NDVI_cloud_mask`, but "cloud-free" is no mask.
         stem = re.sub(
             r"no_clouds?|clouds?_(free|masked|removed|filled|optimi[sz]ed)", "", _stem(path)
         )
         stem = re.sub(r"clouds?_(cover_)?\d{1,3}(?!\d)", "", stem)  # a percentage
-        return common(_IN_NAME.findall(stem)[-1:], path) or names
+        return [*(common(_IN_NAME.findall(stem)[-1:], path) or [""]), *names[1:]]
     return [name if names.count(name) == 1 else "" for name in names]
 
 
@@ -68,8 +83,17 @@ def by_colour(names: Sequence[str], colours: Sequence[str], dtype: str) -> list[
     ]
 
 
+def unit(description: str) -> str | None:
+    words = re.split(r"[\W_]+", description.lower())
+    return DECIBELS if "db" in words else AMPLITUDE if AMPLITUDE in words else None
+
+
+def is_numbered(name: str) -> bool:
+    return bool(re.fullmatch(r"band\d+", name))
+
+
 def is_known(name: str) -> bool:
-    return name in _WORDS or name in _SENTINEL2.values()
+    return name in _WORDS or name in SENTINEL2.values()
 
 
 def role(name: str) -> Role:
@@ -77,16 +101,14 @@ def role(name: str) -> Role:
         return "cloud"
     if name == "alpha":
         return "validity"
-    return "quality" if name.startswith(("udm", "qa_", "qa60")) else "data"
+    return "quality" if name.startswith(("udm", "qa_", "qa60", *_SAR_FLAGS)) else "data"
 
 
 def is_sar(names: Sequence[str], path: Path) -> bool:
     if any(name in SAR_BANDS for name in names):
         return True
     optical = any(name in (*EO_NAMES, *CLOUD_BANDS, *_INDICES) for name in names)
-    return not optical and bool(
-        re.search(r"(?<![^_])(s1[a-d]?|sar|sentinel_?1)(?![^_])", _stem(path))
-    )
+    return not optical and bool(_OF_SAR.search(_stem(path)))
 
 
 def _stem(path: Path) -> str:

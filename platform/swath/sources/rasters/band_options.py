@@ -8,7 +8,7 @@ from pathlib import Path
 
 from swath import options
 from swath.jobs import Failure
-from swath.sources.rasters import band_names
+from swath.sources.rasters import band_names, gdal
 from swath.sources.rasters.file import RasterFile
 from swath.store.bands import SAR_BANDS, Band, Category
 from swath_catalog.errors import SwathError
@@ -24,8 +24,9 @@ class Configured:
 
 def configure(files: Sequence[RasterFile], settings: options.Ingest) -> Configured:
     # `--bands` picks from a batch that already has all those names, and otherwise names bands.
+    plain = [file for file in files if not file.part]
     select = all(
-        any(band_names.common([name], file.path)[0] in file.declared for file in files)
+        any(band_names.common([name], file.path)[0] in file.declared for file in plain)
         for name in settings.bands or ()
     )
     result = Configured()
@@ -36,7 +37,7 @@ def configure(files: Sequence[RasterFile], settings: options.Ingest) -> Configur
             else:
                 result.passed.append(file.path)
         except SwathError as error:
-            result.failed.append(Failure(str(file.path), str(error)))
+            result.failed.append(file.failure(str(error)))
     bands = [band for file in result.files for band in file.bands]
     if result.failed and all(band.role not in ("data", "classes") for band in bands):
         result.passed += [file.path for file in result.files]  # masks of no picture
@@ -48,7 +49,7 @@ def configure(files: Sequence[RasterFile], settings: options.Ingest) -> Configur
 
 def _apply(file: RasterFile, settings: options.Ingest, *, select: bool) -> RasterFile | None:
     bands = list(file.bands)
-    if settings.bands and any(band.role == "data" for band in bands):
+    if settings.bands and not file.part and any(band.role == "data" for band in bands):
         asked = band_names.common(settings.bands, file.path)
         bands = _select(bands, asked) if select else _name(file, asked)
         if all(band.role == "validity" for band in bands):
@@ -58,8 +59,11 @@ def _apply(file: RasterFile, settings: options.Ingest, *, select: bool) -> Raste
     else:
         bands = [_scaled(replace(band, classes=()), settings) for band in bands]
     # A file's own mask is named after its first band, so that each file of a scene can have one.
+    single = sum(band.role != "validity" for band in bands) == 1
     bands = [
-        replace(band, name=f"{bands[0].name}_mask") if band.source and not band.source[1] else band
+        replace(band, name=f"{bands[0].name}_{band.name}")
+        if band.role == "validity" and (single or gdal.number(band) == gdal.MASK)
+        else band
         for band in bands
     ]
     mask = next((band.name for band in reversed(bands) if band.role == "validity"), None)
@@ -77,7 +81,7 @@ def _select(bands: Sequence[Band], asked: Sequence[str]) -> list[Band]:
 
 
 def _name(file: RasterFile, asked: Sequence[str]) -> list[Band]:
-    own = [band for band in file.bands if band.source and band.source[1]]
+    own = [band for band in file.bands if gdal.number(band) != gdal.MASK]
     for named in (own, [band for band in own if band.role == "data"]):
         if len(named) != len(asked):
             continue
@@ -109,6 +113,8 @@ def _is_backscatter(band: Band) -> bool:
 
 
 def _scaled(band: Band, settings: options.Ingest) -> Band:
+    if band.role == "quality":
+        return band
     if band.role != "data":
         return replace(band, scale=None, offset=0.0)
     if (settings.scale is None and settings.offset is None) or _is_backscatter(band):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from swath.sources.rasters.file import RasterFile
-from swath.sources.rasters.scenes import Scene
+from swath.sources.rasters.scenes import Scene, extent_of
 from swath.store import grids
 from swath.store.raster import Raster
 from swath_catalog.item import Json
@@ -27,9 +27,10 @@ def find(scenes: Sequence[Scene], stored: Sequence[Raster]) -> list[str]:
             moved[0][2].displaces.append(old.item)
             continue
         notes += [
-            f"{file.path} is also stored under another date, as {old.item.key}. Both stay."
+            f"{file.source.label} is also stored under another date, as {old.item.key}. Both stay."
             for record, file, _ in moved
-            if file.named_for_its_date or record["checksum"] == file.source.checksum
+            if record["datetime"] != file.dating.record()["datetime"]
+            and (file.named_for_its_date or record["checksum"] == file.source.checksum)
         ]
     return notes
 
@@ -42,4 +43,4 @@ def _corrects(file: RasterFile, record: Json, old: Raster) -> bool:
             and record["dated_by"] == file.dating.origin == "metadata"
             and record["datetime"][:10] != f"{file.dating.start:%F}"
         )
-    return record["dated_by"] == "file" or grids.crs_of(old.grid) != grids.crs_of(file.grid)
+    return record["dated_by"] == "file" or grids.crs_of(extent_of(old)) != grids.crs_of(file.extent)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,21 +12,20 @@ from odc.geo.geobox import GeoBox
 
 from swath import progress
 from swath.jobs import SourceError
+from swath.sources.rasters.gdal import Block, Reader
 from swath.sources.rasters.scenes import Scene, validity
 from swath.store import assets, classes, grids, preview, threads
-from swath.store.bands import Band, Category, colours
+from swath.store.bands import CLOUD_BANDS, SAR_BANDS, Band, Category, colours
 from swath.store.footprint import grid_footprint
 from swath.store.geozarr import SHARD
-from swath.store.grids import Array, Window
-from swath.store.raster import Layer, zarr_assets
+from swath.store.grids import Window
+from swath.store.raster import Layer, finest, zarr_assets
 from swath.store.writer import RasterWriter
 from swath_catalog.commit import Change
 from swath_catalog.item import Item, Json, Key
 
-Reader = Callable[[Window], Iterator[tuple[Band, Array, Array | None]]]
 
-
-def write(root: Path, collection: str, scene: Scene) -> Change:
+def write(root: Path, collection: str, scene: Scene, over: Item | None) -> Change:
     key = Key(collection, scene.id)
     with assets.fresh_folder(root, key) as folder:
         writers = _writers(folder / "data.zarr", scene)
@@ -37,6 +36,7 @@ def write(root: Path, collection: str, scene: Scene) -> Change:
         footprints = [grid_footprint(*pair) for pair in outlines] or [grid_footprint(grid)]
         dating = scene.dating
         properties = {
+            **_provenance(scene, grid),
             **grids.proj_fields(grid),
             **assets.SOFTWARE,
             "swath:place": grids.grid_place(grid),
@@ -61,7 +61,19 @@ def write(root: Path, collection: str, scene: Scene) -> Change:
             properties=properties,
             assets=zarr_assets(root, layers.values()) | assets.preview_asset(root, picture),
         )
-    return Change.writing(item, scene.current.item if scene.current else None, scene.displaces)
+    return Change.writing(item, over, scene.displaces)
+
+
+def _provenance(scene: Scene, grid: GeoBox) -> Json:
+    """What the provider says of the scene, and the sources' grid where it is not the stored one."""
+    found: Json = {}
+    if product := scene.files[0].product:
+        found = product.properties | {"swath:product": product.id}
+    names = [band.name.upper() for band, _ in scene.bands if band.name in SAR_BANDS]
+    if names:
+        found["sar:polarizations"] = sorted(names, key=lambda name: name[0] != name[1])
+    extent = finest(file.extent for file in scene.files)
+    return found if extent == grid else found | {"swath:source_grid": grids.proj_fields(extent)}
 
 
 def _writers(group: Path, scene: Scene) -> dict[GeoBox, RasterWriter]:
@@ -99,15 +111,13 @@ def _copy(scene: Scene, writers: dict[GeoBox, RasterWriter]) -> None:
         file.source.confirm()
 
 
-def _stored(
-    layer: Layer, mask: Layer | None, window: Window
-) -> Iterator[tuple[Band, Array, Array | None]]:
+def _stored(layer: Layer, mask: Layer | None, window: Window) -> Iterator[Block]:
     yield layer.band, layer.read(window), mask.read(window) if mask else None
 
 
 def _cloud_cover(layers: Sequence[Layer]) -> float | None:
     """Cloud and shadow as a percentage of the part of the grid that has a picture."""
-    mask = next((layer for layer in layers if layer.band.role == "cloud"), None)
+    mask = next((it for name in CLOUD_BANDS for it in layers if it.band.name == name), None)
     if mask is None:
         return None
     shards = list(Window.of(mask.grid).split(SHARD))
@@ -122,7 +132,7 @@ def _describe_classes(layers: dict[str, Layer], scene: Scene) -> Json:
     label = layers["label"]
     if not (measured := classes.measure(layers)):
         message = "It has no labelled pixel: all are 0 or nodata. Check the file."
-        raise SourceError(scene.files[0].path, message)
+        raise SourceError(scene.files[0].source.label, message)
     names = {category.value: category.name for category in label.band.classes}
     palette = label.band.palette
     categories = tuple(

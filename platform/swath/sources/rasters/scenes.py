@@ -19,7 +19,7 @@ from swath.store.bands import Band
 from swath.store.grids import Window
 from swath.store.raster import Layer, Raster, finest
 from swath_catalog.errors import SwathError
-from swath_catalog.item import Item, Json, fingerprint
+from swath_catalog.item import Item, Json, fingerprint, safe_id
 
 _VERSION = 1
 # Files of one pass carry the time of the data take or of the tile, which differ by minutes.
@@ -31,11 +31,17 @@ class Scene:
     """An item as it will be: the current version, if any, and the files that join it."""
 
     family: str
-    grid: GeoBox
+    extent: GeoBox  # of its sources, whatever grid they are stored on
     current: Raster | None = None
     files: list[RasterFile] = field(default_factory=list)
     id: str = ""
     displaces: list[Item] = field(default_factory=list)  # what its files were stored as, wrongly
+
+    @property
+    def product(self) -> str | None:
+        if self.files:
+            return self.files[0].product.id if self.files[0].product else None
+        return self.current.item.properties.get("swath:product") if self.current else None
 
     @property
     def kept(self) -> list[Layer]:
@@ -102,11 +108,49 @@ def assemble(
     files: Sequence[RasterFile], current: Sequence[Raster]
 ) -> tuple[list[Scene], list[Failure]]:
     """The scenes that these files create or join, and the files that cannot be placed."""
+    stored = [
+        Scene(it.item.properties["swath:family"], extent_of(it), it, id=it.item.id)
+        for it in current
+    ]
+    products = _of_products([f for f in files if f.product], [s for s in stored if s.product])
+    plain, failed = _of_plain(
+        [f for f in files if not f.product], [s for s in stored if not s.product]
+    )
+    for scene in products:
+        failed += _drop_rivals(scene)
+    return [scene for scene in products + plain if scene.files], failed
+
+
+def extent_of(raster: Raster) -> GeoBox:
+    fields = raster.item.properties.get("swath:source_grid")
+    return grids.grid_from(fields) if fields else raster.grid
+
+
+def _of_products(files: Sequence[RasterFile], stored: Sequence[Scene]) -> list[Scene]:
+    """A product is one item under its own id. Each further cut of it has its place in the id."""
+    cuts: dict[str | None, list[Scene]] = defaultdict(list)
+    for scene in stored:
+        cuts[scene.product].append(scene)
+    groups = defaultdict(list)
+    for file in files:
+        assert file.product is not None
+        groups[file.product].append(file)
+    for made, members in groups.items():
+        extent, known = finest(file.extent for file in members), cuts[made.id]
+        if not (joined := next((s for s in known if _supersedes(extent, s.extent)), None)):
+            place = f"_{grids.grid_place(extent)}" if known else ""
+            family = max(file.family for file in members)
+            known.append(joined := Scene(family, extent, id=safe_id(made.id + place)))
+        joined.files += members
+    return [scene for scenes in cuts.values() for scene in scenes]
+
+
+def _of_plain(
+    files: Sequence[RasterFile], stored: Sequence[Scene]
+) -> tuple[list[Scene], list[Failure]]:
     days: dict[tuple[str, str], list[Scene]] = defaultdict(list)
-    for raster in current:
-        family = raster.item.properties["swath:family"]
-        scene = Scene(family, raster.grid, raster, id=raster.item.id)
-        days[family, _stem(family, scene.dating)].append(scene)
+    for scene in stored:
+        days[scene.family, _stem(scene.family, scene.dating)].append(scene)
     failed = []
     moments = defaultdict(list)
     for file in files:
@@ -116,17 +160,17 @@ def assemble(
         try:
             joined = _scene_for(file, day, moments[file.dating.start])
         except SwathError as error:
-            failed.append(Failure(str(file.path), str(error)))
+            failed.append(file.failure(str(error)))
             continue
         if joined is None:
-            day.append(joined := Scene(file.family, file.grid))
+            day.append(joined := Scene(file.family, file.extent))
         joined.files.append(file)
     scenes = []
     for (_, stem), day in days.items():
         for scene in day:
             failed += _drop_rivals(scene)
         scenes += _named([scene for scene in day if scene.files or scene.current], stem)
-    return [scene for scene in scenes if scene.files], failed
+    return scenes, failed
 
 
 def validity(dating: Dating) -> str:
@@ -154,9 +198,9 @@ def _stem(family: str, dating: Dating) -> str:
 def _scene_for(
     file: RasterFile, day: Sequence[Scene], simultaneous: Sequence[RasterFile]
 ) -> Scene | None:
-    here = [scene for scene in day if _same_extent(scene.grid, file.grid)]
+    here = [scene for scene in day if _same_extent(scene.extent, file.extent)]
     # A corrected file may be cut a little differently. Its path tells that it is a correction.
-    here = here or [s for s in day if s.has_had(file) and _overlap(s.grid, file.grid) > 0.5]
+    here = here or [s for s in day if s.has_had(file) and _overlap(s.extent, file.extent) > 0.5]
     timed = [scene for scene in here if scene.dating.timed]
     if not file.dating.timed:
         if len(timed) < 2:
@@ -168,7 +212,7 @@ def _scene_for(
             f"It has only a date, and that day has scenes at {times}. "
             "Put the time in its name, or give it with --datetime."
         )
-    fellows = (other for other in simultaneous if timed and _same_extent(other.grid, file.grid))
+    fellows = (other for other in simultaneous if timed and _same_extent(other.extent, file.extent))
     names = {band.name for other in fellows for band in other.bands}
     for scene in sorted(timed, key=lambda scene: abs(scene.dating.start - file.dating.start)):
         times_of = [Dating.from_record(record).start for record in scene.sources]
@@ -193,10 +237,10 @@ def _drop_rivals(scene: Scene) -> list[Failure]:
             continue
         other, band = rivals[0]
         message = (
-            f"It and {other.path} both hold the band '{band.name}' for one time and place. "
+            f"It and {other.source.label} both hold the band '{band.name}' for one time and place. "
             "Leave one out, or ingest them apart with another --bands, --datetime or collection."
         )
-        failed.append(Failure(str(file.path), message))
+        failed.append(file.failure(message))
     return failed
 
 
@@ -204,13 +248,14 @@ def _named(day: list[Scene], stem: str) -> list[Scene]:
     """Ids hold the day and the place, and the time only where a place has several scenes a day."""
     for scene in day:
         if not scene.id:
-            scene.grid = finest(file.grid for file in scene.files)
+            scene.extent = finest(file.extent for file in scene.files)
     for scene in day:
         if not scene.id:
-            place = grids.grid_place(scene.grid)
+            place = grids.grid_place(scene.extent)
             # An item that was cut anew still has the id of its first extent.
             shared = any(
-                other is not scene and (_same_extent(other.grid, scene.grid) or place in other.id)
+                other is not scene
+                and (_same_extent(other.extent, scene.extent) or place in other.id)
                 for other in day
             )
             clock = f"T{scene.dating.start:%H%M%S}" if shared else ""
@@ -227,6 +272,14 @@ def _same_extent(one: GeoBox, other: GeoBox) -> bool:
     corners = [~coarse.affine @ (fine.affine @ xy) for xy in ((0, 0), (fine.width, fine.height))]
     (left, right), (top, bottom) = map(sorted, zip(*corners, strict=True))
     return max(map(abs, (left, top, right - coarse.width, bottom - coarse.height))) <= slack
+
+
+def _supersedes(new: GeoBox, old: GeoBox) -> bool:
+    """Whether it is the same ground, or takes that in."""
+    if new == old or _same_extent(new, old):
+        return True
+    own = Window.of(old).box
+    return shapely.area(own & grids.outline(new, old)) > 0.99 * own.area
 
 
 def _overlap(one: GeoBox, other: GeoBox) -> float:

@@ -1,0 +1,159 @@
+"""Sources that are planned together: each is given to its reader, and looked at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from swath import options, progress
+from swath.jobs import Failure, Plan, Planner, SourceError
+from swath.sources import photos, rasters, web
+from swath.sources.products import parts
+from swath.sources.products.parts import Part
+from swath.sources.rasters import band_names, headers
+from swath.sources.web import Remote, Url
+from swath.store import threads
+from swath_catalog.catalog import Catalog
+from swath_catalog.errors import SwathError
+
+if TYPE_CHECKING:
+    from odc.geo.geobox import GeoBox
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Where an ingest goes, and how."""
+
+    catalog: Catalog
+    collection: str
+    settings: options.Ingest
+    known: Mapping[str, str]  # stamp -> checksum, of the sources that are stored
+    models: Sequence[GeoBox]  # the grids of --like
+
+
+@dataclass(slots=True)
+class Batch:
+    files: dict[Path | Url, ModuleType] = field(default_factory=dict)  # with their readers
+    parts: list[Part] = field(default_factory=list)  # of products and STAC items
+    failed: list[Failure] = field(default_factory=list)
+    passed: list[Path] = field(default_factory=list)
+    incidental: set[Path] = field(default_factory=set)  # found in a folder beside other kinds
+
+    def leave_out(self, paths: set[Path]) -> None:
+        taken = {path.resolve() for path in paths}
+        self.files = {
+            where: reader
+            for where, reader in self.files.items()
+            if isinstance(where, Url) or where.resolve() not in taken
+        }
+        self.parts = [part for part in self.parts if Path(str(part.where)).resolve() not in taken]
+
+    def planner(self, target: Target, scratch: Path) -> Planner:
+        """The planner compares the files with the catalog of the moment."""
+        failed, passed, notes = list(self.failed), list(self.passed), []
+        found: dict[ModuleType, list[Any]] = {}
+        tasks: list[tuple[Path | Url, ModuleType, Part | None]] = [
+            *((where, reader, None) for where, reader in self.files.items()),
+            *((part.where, rasters, part) for part in _chosen(self.parts, target, failed)),
+        ]
+        outside = []
+        for (where, reader, _), result in zip(
+            tasks, _probe_all(tasks, target, scratch), strict=True
+        ):
+            if isinstance(result, Failure):
+                failed.append(result)
+            elif not result:
+                outside.append(where)
+            elif reader is photos and where in self.incidental and not result[0].from_camera:
+                passed.append(Path(where.name))  # a preview or a logo
+            else:
+                found.setdefault(reader, []).extend(result)
+        if rasters in found:
+            ready = _module(rasters).prepare(found[rasters], target.settings, target.models)
+            found[rasters] = ready.files
+            failed, passed, notes = failed + ready.failed, passed + ready.passed, ready.notes
+        notes += _counted(passed, "Passed over {} other file{}: {}")
+        notes += _counted(outside, "Left out {} file{} outside the selection: {}")
+
+        def plan(skip: set[str]) -> Plan:
+            result = Plan(failed=list(dict.fromkeys(failed)), notes=list(notes))
+            current = target.catalog.current(target.collection) if found else []
+            for reader, every in found.items():
+                usable = [it for it in every if it.source.label not in skip]
+                _module(reader).plan(
+                    target.catalog.root, target.collection, usable, current, result
+                )
+            result.failed = [it for it in dict.fromkeys(result.failed) if it.source not in skip]
+            return result
+
+        return plan
+
+
+def attempt(label: object, work: Callable[[], T]) -> T | Failure:
+    try:
+        return work()
+    except SourceError as error:
+        return error.failure
+    except SwathError as error:
+        return Failure(str(label), str(error))
+    except OSError as error:
+        return Failure(str(label), f"It cannot be read: {error.strerror or error}. Check the file.")
+
+
+def _module(reader: ModuleType) -> Any:
+    return import_module(f"{reader.__name__}.ingest")
+
+
+def _chosen(every: Sequence[Part], target: Target, failed: list[Failure]) -> list[Part]:
+    asked = [band_names.word(name) for name in target.settings.bands or ()]
+    layouts = [band for part in every for band in part.bands]
+    if every and (missing := [n for n in asked if not any(band.answers(n) for band in layouts)]):
+        names = ", ".join(dict.fromkeys(band.name for band in layouts))
+        message = f"It has the bands {names}, and --bands asks for {missing[0]}. Pick from those."
+        failed.append(Failure(every[0].product.origin, message))
+        return []
+    return parts.choose(every, asked)
+
+
+def _probe_all(
+    tasks: Sequence[tuple[Path | Url, ModuleType, Part | None]], target: Target, scratch: Path
+) -> list[list[Any] | Failure]:
+    for reader in {reader for _, reader, _ in tasks}:
+        _module(reader)  # here, as threads that import at once can deadlock
+
+    def probe(task: tuple[Path | Url, ModuleType, Part | None]) -> list[Any] | Failure:
+        found = attempt(task[0], partial(_probe, *task, target, scratch))
+        advance(1)
+        return found
+
+    with progress.bar("Reading headers", len(tasks)) as advance:
+        if not any(isinstance(where, Url) for where, _, _ in tasks):
+            return threads.each(probe, tasks)
+        with ThreadPoolExecutor(web.CONNECTIONS) as pool:
+            return list(pool.map(probe, tasks))
+
+
+def _probe(
+    where: Path | Url, reader: ModuleType, part: Part | None, target: Target, scratch: Path
+) -> list[Any]:
+    settings = target.settings
+    if reader is not rasters:
+        return [_module(reader).probe(where, settings, target.known)]
+    origin = Remote.find(where) if isinstance(where, Url) else where
+    if isinstance(origin, Remote) and not origin.ranged:
+        (folder := scratch / origin.location).mkdir(exist_ok=True)
+        origin = replace(origin, copy=web.download(origin.url, folder))
+    return headers.probe(origin, settings, target.known, part)
+
+
+def _counted(places: Sequence[Path | Url], text: str) -> list[str]:
+    names = ", ".join(place.name for place in places[:3]) + (", ..." if places[3:] else "")
+    return [text.format(len(places), "s" * (len(places) > 1), names)] if places else []

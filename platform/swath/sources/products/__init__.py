@@ -1,0 +1,1 @@
+"""Satellite products: a module per family says what each of a product's files holds."""

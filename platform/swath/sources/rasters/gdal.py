@@ -1,0 +1,149 @@
+"""Opening a raster with GDAL, and reading its bands as they are in the file."""
+
+from __future__ import annotations
+
+import re
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import rasterio
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+
+from swath.jobs import SourceError
+from swath.sources import files, web
+from swath.sources.web import Url
+from swath.store import threads
+from swath.store.bands import Band
+from swath.store.grids import Array, Window
+
+Dataset: TypeAlias = rasterio.DatasetReader
+Block = tuple[Band, Array, Array | None]  # a band's pixels, with the mask that applies to them
+Reader = Callable[[Window], Iterator[Block]]
+
+MASK = 0  # the band number that stands for a file's own mask
+READ_BYTES = 256 << 20  # the most that one thread reads at once
+
+# Formats that hold their own pixels. Others, such as VRT, could have a stranger's archive or
+# server read this machine's files.
+_SELF_CONTAINED = [
+    "GTiff",
+    "JP2OpenJPEG",
+    "netCDF",
+    "HFA",
+    "AAIGrid",
+    "EHdr",
+    "ENVI",
+    "PNG",
+    "JPEG",
+    "SRTMHGT",
+    "XYZ",
+]
+_LOCAL = {"GDAL_NUM_THREADS": threads.CORES}
+_REMOTE = _LOCAL | {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+    "CPL_VSIL_CURL_USE_HEAD": "NO",
+    "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": "YES",
+    "GDAL_HTTP_MAX_RETRY": web.RETRIES,
+    "GDAL_HTTP_RETRY_DELAY": web.BACKOFF,
+    "GDAL_HTTP_CONNECTTIMEOUT": web.TIMEOUT,
+    "GDAL_HTTP_LOW_SPEED_TIME": web.TIMEOUT,
+    "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
+}
+_opening = threading.Lock()  # the warning filters belong to the whole process
+
+
+@contextmanager
+def opened(where: Path | Url, variable: str = "") -> Iterator[Dataset]:
+    """`variable` is GDAL's name for one of a file's several datasets."""
+    remote = isinstance(where, Url)
+    trusted = isinstance(where, Path) and not files.is_scratch(where)
+    try:
+        with rasterio.Env(**(_REMOTE if remote else _LOCAL)):
+            with ExitStack() as quietly:
+                if not remote:  # where opening would hold up every other thread
+                    quietly.enter_context(_opening)
+                    quietly.enter_context(
+                        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
+                    )
+                drivers = None if trusted else _SELF_CONTAINED
+                file = Dataset(variable or address(where), driver=drivers)
+            with file:
+                yield file
+    except RasterioError as error:
+        raise SourceError(where, _damaged(error)) from None
+
+
+def forget(where: Path | Url) -> None:
+    """GDAL keeps what it has fetched of a URL, which may have changed since."""
+    if isinstance(where, Url):
+        from rasterio import cache
+
+        cache.invalidate(address(where))
+
+
+def address(where: Path | Url) -> str:
+    return f"/vsicurl/{where.signed()}" if isinstance(where, Url) else str(where.absolute())
+
+
+def read(file: Dataset, bands: Sequence[Band], window: Window) -> Iterator[Block]:
+    """Masks come first."""
+    area = rasterio.windows.Window(window.col, window.row, window.width, window.height)
+    masks: dict[str | None, Array] = {}
+    for band in bands:
+        if number(band) == MASK:
+            masks[band.name] = file.read_masks(1, window=area)
+            yield band, masks[band.name], None
+    own = sorted((b for b in bands if number(b) != MASK), key=lambda b: b.role != "validity")
+    for batch in _batches(own, window):
+        # Alpha is read with its bands, as they are decoded together.
+        pixels = file.read([number(band) for band in batch], window=area)
+        for band, data in zip(batch, pixels, strict=True):
+            if band.role == "validity":
+                masks[band.name] = data
+            yield band, data, masks.get(band.mask)
+
+
+def sample(file: Dataset, band: Band, window: Window) -> Array:
+    """Some thousands of the band's stored values from all over the window, nodata left out."""
+
+    def values(part: Window) -> Array:
+        shape = min(part.height, 256), min(part.width, 256)
+        area = rasterio.windows.Window(part.col, part.row, part.width, part.height)
+        data = file.read(number(band), window=area, out_shape=shape)
+        return data[band.valid(data)]
+
+    if max(window.shape) > 1024 and not file.overviews(number(band)):
+        # Thinning out the whole would decode the whole.
+        rows, cols = ([size * n // 4 for n in (1, 2, 3)] for size in window.shape)
+        spots = (Window(window.row + r, window.col + c, 32, 128) for r in rows for c in cols)
+        if (found := np.concatenate([values(spot.clip(window)) for spot in spots])).any():
+            return found
+    return values(window)
+
+
+def number(band: Band) -> int:
+    assert band.source is not None
+    return band.source[1]
+
+
+def _batches(bands: Sequence[Band], window: Window) -> Iterator[list[Band]]:
+    for dtype in dict.fromkeys(band.dtype for band in bands):
+        alike = [band for band in bands if band.dtype == dtype]
+        size = max(READ_BYTES // (window.height * window.width * np.dtype(dtype).itemsize), 1)
+        yield from (alike[start : start + size] for start in range(0, len(alike), size))
+
+
+def _damaged(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    if "not recognized as" in str(error):
+        return "It is in no format that Swath reads, or it is damaged. Check the file."
+    if status := re.search(r"(?:response|error).code\W+([45]\d\d)", str(error)):
+        return web.refusal(int(status[1]))
+    cause = re.sub(r"\?\S+", "", web.scrub(str(error).strip()))  # GDAL may name a file by its query
+    return f"It is truncated or damaged ({cause}). Copy or download it again."

@@ -1,0 +1,95 @@
+"""What each local file is, and so who reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+from swath import options
+from swath.jobs import Failure
+from swath.sources import archives, clouds, files, photos, rasters, vectors
+from swath.sources.batch import Batch, attempt
+from swath.sources.files import Listing
+from swath.sources.products import recognition
+from swath.sources.stac import documents
+from swath_catalog.errors import SwathError
+
+# A reader is a package with `recognises`, whose module `ingest` has `probe` and `plan`. The first
+# that recognises a file takes it. The last takes a file that is named outright and that none does.
+_READERS: dict[str | None, tuple[ModuleType, ...]] = {
+    None: (vectors, clouds, photos, rasters),
+    "labels": (vectors, rasters),
+    "points": (clouds,),
+    "photos": (photos,),
+    "raster": (rasters,),
+}
+
+
+@dataclass(slots=True)
+class Sorted:
+    batch: Batch = field(default_factory=Batch)
+    archives: list[Path] = field(default_factory=list)
+    documents: dict[Path, bool] = field(default_factory=dict)  # of STAC: whether it was named
+
+
+def readers(settings: options.Ingest) -> tuple[ModuleType, ...]:
+    return () if settings.index_only or settings.filter else _READERS[settings.kind]
+
+
+def sort(sources: Sequence[str], settings: options.Ingest) -> Sorted:
+    result = Sorted()
+    batch = result.batch
+    listed = [attempt(source, partial(Listing.of, source)) for source in sources]
+    batch.failed += [it for it in listed if isinstance(it, Failure)]
+    listings = [it for it in listed if isinstance(it, Listing)]
+    named = frozenset(path for listing in listings for path in listing.named)
+    every = {path.resolve(): path for listing in listings[::-1] for path in listing.files[::-1]}
+    paths = list(every.values())[::-1]
+    paths = [path for path in paths if not files.is_sidecar(path)] or [
+        p for p in paths if p in named
+    ]
+    claimed = recognition.Claimed()
+    if rasters in readers(settings) and settings.kind != "labels":
+        claimed = recognition.claim(paths, named)
+    batch.parts, batch.failed = claimed.parts, batch.failed + claimed.failed
+    described = {Path(str(part.where)).parent for part in claimed.parts}
+    for path in paths:
+        if path not in claimed.files:
+            work = partial(_place, path, path in named, path.parent in described, settings, result)
+            batch.failed += filter(None, [attempt(path, work)])
+    if batch.parts or result.archives or result.documents or set(batch.files.values()) - {photos}:
+        batch.incidental = {path for path in paths if path not in named}
+    idle = set(batch.passed)
+    for listing in listings:
+        if all(path in idle or files.is_sidecar(path) for path in listing.files) and not named & {
+            *listing.files
+        }:
+            wanted = "STAC items" if not readers(settings) else "file that Swath reads"
+            batch.failed.append(
+                Failure(listing.source, f"It holds no {wanted}. Check the path and --kind.")
+            )
+    return result
+
+
+def _place(
+    path: Path, named: bool, in_product: bool, settings: options.Ingest, result: Sorted
+) -> None:
+    allowed = readers(settings)
+    if archives.is_archive(path):
+        result.archives.append(path)
+    elif documents.recognises(path):
+        if not in_product:
+            result.documents[path] = named
+    elif reader := next((it for it in allowed if it.recognises(path, settings)), None):
+        result.batch.files[path] = reader
+    elif not named:
+        result.batch.passed.append(path)
+    elif not allowed:
+        raise SwathError("--index-only and --filter are for STAC items. Leave them out.")
+    elif clouds not in allowed and path.suffix.lower() in (".las", ".laz"):
+        raise SwathError("It is a point cloud, which holds its own labels. Leave out --kind.")
+    else:
+        result.batch.files[path] = allowed[-1]

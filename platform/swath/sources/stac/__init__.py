@@ -1,0 +1,1 @@
+"""Other people's STAC: item files, static catalogs and APIs."""

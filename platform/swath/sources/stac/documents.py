@@ -1,0 +1,294 @@
+"""The items in a STAC file, or behind a catalog or a search."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+import shapely
+
+from swath import options
+from swath.jobs import Failure, Report, SourceError
+from swath.sources import files, web
+from swath.sources.dates import Dating
+from swath.sources.stac import api
+from swath.sources.web import Url
+from swath.store.footprint import Region, lonlat
+from swath.store.grids import LONLAT
+from swath_catalog.errors import SwathError
+from swath_catalog.geometry import NOWHERE
+from swath_catalog.item import Json
+from swath_catalog.times import Period, rfc3339, utc
+
+MOST_BYTES = 2 << 30  # of one JSON file
+
+_TEXT = (".json", ".geojson", ".ndjson", ".jsonl", ".geojsonl")
+_PARQUET = (".parquet", ".geoparquet")
+_ENDS = 1 << 20  # bytes of a file's start and end that tell whether it is STAC
+
+Place = Path | Url
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A provider's item, and the document that it came in."""
+
+    item: Json
+    base: Place
+    named: bool  # whether that was asked for, and not just found in a folder
+
+    @property
+    def label(self) -> str:
+        return f"{self.base}, item {str(self.item.get('id'))[:120]}"
+
+    @cached_property
+    def dating(self) -> Dating:
+        fields = self.item["properties"]
+        if fields.get("datetime"):
+            return Dating(_moment(fields["datetime"]), "metadata", timed=True)
+        start, end = (_moment(fields[key]) for key in ("start_datetime", "end_datetime"))
+        return Dating(start, "metadata", timed=False, end=end)
+
+    @cached_property
+    def footprint(self) -> shapely.Geometry:
+        if not self.item.get("geometry"):
+            return NOWHERE
+        shape = shapely.force_2d(shapely.geometry.shape(self.item["geometry"]))
+        west, _, east, _ = shape.bounds
+        if east - west < 180 and west >= -180 and east <= 180:
+            return shapely.make_valid(shape)
+        # Not every provider splits a footprint at the antimeridian.
+        whole = shape.geom_type == "Polygon" and east - west > 359.99
+        return shapely.make_valid(shape) if whole or not shape.area else lonlat(shape, LONLAT)
+
+    def resolve(self, href: str) -> Place:
+        return resolve(self.base, href, self.item)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Whatever is missing or wrong in what the caller then looks up is the item's fault."""
+        with _invalid(self.label):
+            yield
+
+    def matches(self, region: Region | None, period: Period) -> bool:
+        shared = period & Period(self.dating.start, self.dating.end or self.dating.start)
+        assert shared.start and shared.end
+        near = region is None or region.footprint.intersects(self.footprint)
+        return near and shared.start <= shared.end
+
+
+def recognises(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    if suffix not in (*_TEXT, *_PARQUET) and not files.is_scratch(path):
+        return False
+    with path.open("rb") as file:
+        start = file.read(_ENDS)
+        file.seek(max(path.stat().st_size - _ENDS, 0))
+        ends = start + file.read()
+    if suffix in _PARQUET:
+        return b"stac_version" in ends or b"stac_extensions" in ends
+    return start.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"[") and b'"stac_version"' in ends
+
+
+def selected(
+    sources: Iterable[tuple[Path, Place, bool]], name: str, settings: options.Ingest, report: Report
+) -> Iterator[Entry]:
+    """The items that the settings select, each once. Faults go into the report.
+
+    Each source is a file, where it came from, and whether it was named. `name` is the collection
+    to search where an API has several.
+    """
+    from swath_catalog.cql import Filter
+
+    region, period = Region.parse(settings.bbox, settings.bbox_crs), Period.parse(settings.datetime)
+    needed = set(Filter(settings.filter).properties) if settings.filter else set()
+    seen: set[tuple[str, str]] = set()
+    taken = 0
+    for path, base, named in sources:
+        try:
+            with _invalid(base):
+                for entry in _Walk(name, settings, named, {str(base)}).entries(path, base):
+                    key = str(entry.item.get("collection")), str(entry.item.get("id"))
+                    if key in seen:
+                        continue
+                    seen.add(key)
+                    try:
+                        with entry.reading():
+                            needed -= entry.item["properties"].keys()
+                            if not (
+                                entry.matches(region, period)
+                                and _passes(entry.item, settings.filter)
+                            ):
+                                continue
+                    except SourceError as error:
+                        report.failed.append(error.failure)
+                    else:
+                        taken += 1
+                        yield entry
+        except SourceError as error:
+            report.failed.append(error.failure)
+    if seen and needed:
+        report.failed.append(
+            Failure(str(base), f"No item has the property '{min(needed)}'. Check --filter.")
+        )
+    elif not taken and not report.failed:
+        report.notes.append(f"No item of {base} matches the selection.")
+
+
+@contextmanager
+def _invalid(label: object) -> Iterator[None]:
+    try:
+        yield
+    except SourceError:
+        raise
+    except SwathError as error:
+        raise SourceError(label, str(error)) from None
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        shapely.errors.ShapelyError,
+    ) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else web.scrub(str(error))[:200]
+        raise SourceError(
+            label, f"It is not valid STAC ({cause}). Check it with its provider."
+        ) from None
+
+
+def resolve(base: Place, href: str, item: Json | None = None) -> Place:
+    """What comes from a server or an archive cannot point at this machine's files."""
+    if isinstance(base, Url):
+        found = base.join(href)
+    elif web.is_url(href) and not href.lower().startswith("file:"):
+        found = Url(href)
+    else:
+        local = url2pathname(urlsplit(href).path) if web.is_url(href) else href
+        path = base.parent / local
+        path = path if path.exists() else base.parent / unquote(local)
+        if files.is_scratch(base) and not files.is_scratch(path.resolve()):
+            raise SwathError(f"Its link {href[:80]!r} points outside its archive. Unpack it first.")
+        return path
+    links = [str(base), *(str(link.get("href")) for link in (item or {}).get("links") or ())]
+    return Url(found.text, planetary=any("planetarycomputer.microsoft.com" in it for it in links))
+
+
+@dataclass(frozen=True, slots=True)
+class _Walk:
+    name: str
+    settings: options.Ingest
+    named: bool  # if not, it was found in a folder, where its items will be found as well
+    seen: set[str]
+
+    def entries(self, path: Path, base: Place) -> Iterator[Entry]:
+        """`path` holds the document at `base`."""
+        for document in _load(path, base):
+            rels: tuple[str, ...] = ()
+            if "features" in document:
+                yield from (Entry(item, base, self.named) for item in document["features"])
+                rels = ("next",) if isinstance(base, Url) else ()
+            elif "geometry" in document or "properties" in document:
+                yield Entry(document, base, self.named)
+            elif isinstance(base, Url) and (
+                found := api.search(document, base, self.name, self.settings)
+            ):
+                yield from (Entry(item, base, self.named) for item in found)
+            elif self.named:
+                rels = ("item", "child")
+                if len(self.seen) == 1 and not api.links(document, *rels):
+                    raise SourceError(base, _no_items(document))
+            for link in api.links(document, *rels):
+                yield from self._follow(resolve(base, link["href"]))
+
+    def _follow(self, place: Place) -> Iterator[Entry]:
+        if (key := place.text if isinstance(place, Url) else str(place.resolve())) in self.seen:
+            return
+        self.seen.add(key)
+        if len(self.seen) > api.MOST_INDEXED:
+            raise SwathError(f"It links over {api.MOST_INDEXED:,} documents. Name a part of it.")
+        if isinstance(place, Path):
+            yield from self.entries(place, place)
+            return
+        with files.scratch(str(place)) as folder:
+            yield from self.entries(web.download(place, folder), place)
+
+
+def _no_items(document: Json) -> str:
+    own = next((link["href"] for link in api.links(document, "self")), "URL")
+    return (
+        "It describes a collection, and lists no items. "
+        f"Search its API: swath ingest {web.scrub(own)} --bbox W,S,E,N --datetime A/B"
+    )
+
+
+def _load(path: Path, base: Place) -> Iterator[Any]:
+    try:
+        if path.suffix.lower() in _PARQUET:
+            yield from _rows(path)
+            return
+        if path.stat().st_size > MOST_BYTES:
+            raise SourceError(base, f"It is past the limit of {MOST_BYTES >> 30} GiB. Split it.")
+        content = path.read_bytes()
+        try:
+            found = json.loads(content)
+        except json.JSONDecodeError as error:
+            if error.msg != "Extra data":
+                raise
+            found = [json.loads(line) for line in content.splitlines() if line.strip()]
+        yield from found if isinstance(found, list) else [found]
+    except (ValueError, RecursionError, OSError) as error:
+        cause = str(error).splitlines()[0]
+        raise SourceError(
+            base, f"It cannot be read as STAC ({cause}). Download it again."
+        ) from None
+
+
+def _rows(path: Path) -> Iterator[Json]:
+    """stac-geoparquet has a column for each property, and nulls for what an item lacks."""
+    import pyarrow.parquet
+
+    top = ("type", "stac_version", "stac_extensions", "id", "collection", "links", "assets")
+    with pyarrow.parquet.ParquetFile(path) as file:
+        for batch in file.iter_batches(1000):
+            for row in map(_plain, batch.to_pylist()):
+                outline = row.pop("geometry", None)
+                row.pop("bbox", None)
+                item = {key: row.pop(key) for key in top if key in row}
+                shape = outline and shapely.geometry.mapping(shapely.from_wkb(outline))
+                properties = {k: v for k, v in row.items() if not isinstance(v, bytes)}
+                yield item | {
+                    "geometry": shape,
+                    "properties": properties.pop("properties", properties),
+                }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items() if inner is not None}
+    if isinstance(value, list):
+        return [_plain(inner) for inner in value]
+    return rfc3339(value) if isinstance(value, datetime) else value
+
+
+def _moment(text: str) -> datetime:
+    return utc(datetime.fromisoformat(text.upper()))
+
+
+def _passes(item: Json, expression: str | None) -> bool:
+    """Tested here, as many servers ignore a filter."""
+    if expression is None:
+        return True
+    import cql2
+
+    try:
+        return bool(cql2.Expr(expression).matches(item))
+    except Exception:  # the item lacks a property; the library raises nothing narrower
+        return False

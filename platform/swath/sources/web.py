@@ -1,0 +1,188 @@
+"""Files and documents behind URLs. A URL is shown and kept only as `str` gives it: scrubbed."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote, unquote, urljoin, urlsplit
+
+from swath.jobs import SourceError
+from swath.sources import files
+from swath.store import assets
+
+if TYPE_CHECKING:
+    import requests
+
+RETRIES = 5
+BACKOFF = 0.5  # seconds, doubled at each retry
+TIMEOUT = 60  # seconds of silence
+CONNECTIONS = 16
+
+_URL = re.compile(r"\b([a-zA-Z][a-zA-Z0-9+.-]*://)(?:[^/\s?#]*@)?([^\s?#]*)(?:[?#]\S*)?")
+_PLANETARY_TOKENS = "https://planetarycomputer.microsoft.com/api/sas/v1/token"
+_AZURE = re.compile(r"https?://(\w+)\.blob\.core\.windows\.net/([\w-]+)/[^?]*")
+_tokens: dict[str, tuple[datetime, str]] = {}
+_signing = threading.Lock()
+
+
+def is_url(text: str) -> bool:
+    return bool(re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", text))
+
+
+def scrub(text: str) -> str:
+    """The text with no user, password, query or fragment in any of its URLs."""
+    return _URL.sub(r"\1\2", text) if "://" in text else text
+
+
+@dataclass(frozen=True, slots=True)
+class Url:
+    text: str = field(repr=False)
+    planetary: bool = False  # whether the Planetary Computer signs it
+
+    def __str__(self) -> str:
+        return scrub(self.text.replace(" ", "%20"))
+
+    @property
+    def name(self) -> str:
+        return unquote(str(self).rstrip("/").rpartition("/")[2]).replace("/", "_").replace("\0", "")
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.name).suffix
+
+    def join(self, href: str) -> Url:
+        """A link of this document. It keeps the user and password only on the same server."""
+        own, link = urlsplit(self.text), urlsplit(urljoin(self.text, href))
+        if (link.scheme, link.netloc) == (own.scheme, own.netloc.rpartition("@")[2]):
+            link = link._replace(netloc=own.netloc)
+        return Url(link.geturl())
+
+    def signed(self) -> str:
+        """What to request now. Buckets are read without credentials."""
+        scheme, _, rest = self.text.partition("://")
+        bucket, _, key = rest.partition("/")
+        if scheme.lower() == "s3":
+            if endpoint := os.environ.get("AWS_ENDPOINT_URL"):
+                return f"{endpoint.rstrip('/')}/{quote(rest)}"
+            return f"https://{bucket}.s3.amazonaws.com/{quote(key)}"
+        if scheme.lower() == "gs":
+            return f"https://storage.googleapis.com/{quote(rest)}"
+        if scheme.lower() not in ("http", "https"):
+            raise SourceError(self, "Swath reads http, https, s3 and gs URLs. Download it first.")
+        if self.planetary and (blob := _AZURE.fullmatch(self.text)):
+            return f"{self.text}?{_token(*blob.groups())}"
+        return self.text
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Remote(files.Source):
+    """A file on a server, known by what the server says of it: hashing would download it."""
+
+    url: Url
+    size: int
+    ranged: bool  # whether the server sends parts of it
+    copy: Path | None = None  # downloaded, where it does not
+
+    @classmethod
+    def find(cls, url: Url) -> Remote:
+        # A URL that is signed for GET refuses HEAD.
+        with request(url, {"Range": "bytes=0-0", "Accept-Encoding": "identity"}) as response:
+            headers, ranged = response.headers, response.status_code == 206
+            if ranged:
+                _ = response.content  # so that the connection can be used again
+        size = headers.get("Content-Range" if ranged else "Content-Length", "").rpartition("/")[2]
+        version = f"{url} {size} {headers.get('ETag') or headers.get('Last-Modified')}"
+        return cls(
+            path=Path(url.name),
+            parts=(),
+            stamp=files.digest([version]),
+            checksum=assets.multihash([version.encode()]),
+            url=url,
+            size=int(size) if size.isdigit() else 0,
+            ranged=ranged,
+        )
+
+    @property
+    def label(self) -> str:
+        return str(self.url)
+
+    @property
+    def location(self) -> str:
+        return files.digest([self.label])
+
+    def confirm(self) -> None:
+        if self.find(self.url).stamp != self.stamp:
+            raise SourceError(self.url, "It changed while it was read. Run this again.")
+
+
+@cache
+def session() -> requests.Session:
+    """Waits and tries again when a server is busy or a connection drops."""
+    import requests
+    from urllib3 import Retry
+
+    retry = Retry(
+        total=RETRIES,
+        connect=2,
+        backoff_factor=BACKOFF,
+        status_forcelist=(408, 429, 500, 502, 503, 504),
+        allowed_methods=None,  # a search is a POST, and changes nothing
+        raise_on_status=False,
+    )
+    opened = requests.Session()
+    adapter = requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS, max_retries=retry)
+    for scheme in ("http://", "https://"):
+        opened.mount(scheme, adapter)
+    return opened
+
+
+@contextmanager
+def request(url: Url, headers: dict[str, str] | None = None) -> Iterator[requests.Response]:
+    import requests
+
+    try:
+        with session().get(url.signed(), headers=headers, stream=True, timeout=TIMEOUT) as response:
+            if not response.ok:
+                raise SourceError(url, refusal(response.status_code))
+            yield response
+    except requests.RequestException as error:  # whose text holds the query
+        raise SourceError(url, unreachable(error)) from None
+
+
+def download(url: Url, folder: Path) -> Path:
+    path = folder / (url.name.strip(".")[-120:] or "download")
+    with request(url) as response, path.open("wb") as file:
+        file.writelines(response.iter_content(1 << 20))
+    return path
+
+
+def refusal(status: int) -> str:
+    if status in (401, 403, 409):
+        remedy = "Check the credentials, or sign the URL afresh."
+    else:
+        remedy = "Try again later." if status >= 500 or status == 429 else "Check the URL."
+    return f"The server answers with HTTP {status}. {remedy}"
+
+
+def unreachable(error: BaseException) -> str:
+    return f"The server cannot be reached ({type(error).__name__}). Check the URL and the network."
+
+
+def _token(account: str, container: str) -> str:
+    service = f"{os.environ.get('PC_SDK_SAS_URL', _PLANETARY_TOKENS)}/{account}/{container}"
+    with _signing:
+        soon = datetime.now(UTC) + timedelta(minutes=5)
+        if service not in _tokens or _tokens[service][0] < soon:
+            key = os.environ.get("PC_SDK_SUBSCRIPTION_KEY")
+            with request(Url(service), {"Ocp-Apim-Subscription-Key": key} if key else None) as got:
+                answer = got.json()
+            _tokens[service] = datetime.fromisoformat(answer["msft:expiry"]), answer["token"]
+        return _tokens[service][1]
