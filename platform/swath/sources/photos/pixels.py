@@ -1,0 +1,168 @@
+"""Decoding a photo into upright strips.
+
+GDAL does it: it is as fast as OpenCV, keeps 16-bit colour, and needs no room for the whole picture.
+"""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+import rasterio
+from rasterio.errors import RasterioError
+
+from swath.jobs import SourceError
+from swath.sources.photos import exif, headers
+from swath.store.grids import Array
+from swath.store.photos import RGB, STRIP, Layout
+
+MAX_PIXELS = 500_000_000
+MAX_SIDE = 65_535
+MAX_PIXEL_BYTES = 32
+
+_CACHE = 128 << 20  # bytes of a large photo that GDAL may keep
+_CMYK, _THUMBNAIL = 5, 1  # values of PhotometricInterpretation and NewSubfileType
+_GDAL = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",  # read only the file that was hashed
+    "GDAL_ALLOW_LARGE_LIBJPEG_MEM_ALLOC": True,  # for progressive JPEGs
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
+}
+_opening = threading.Lock()  # catch_warnings is not thread-safe
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """How to decode a file."""
+
+    path: Path
+    driver: str
+    orientation: int
+    cmyk: bool
+    large: bool  # it lowers GDAL's cache for the whole process while it is read
+
+
+def inspect(path: Path) -> tuple[Picture, exif.Shot]:
+    """Everything but the pixels."""
+    with path.open("rb") as stream:
+        if not (driver := headers.driver(stream)):
+            raise SourceError(
+                path, "It is not a JPEG, PNG or TIFF picture. Copy it again, or export it as one."
+            )
+        with _opening, warnings.catch_warnings(action="ignore"):
+            tags = exif.read(stream, driver)
+    tiff = driver == "GTiff"
+    if tiff and tags.get("NewSubfileType") == _THUMBNAIL:
+        raise SourceError(path, "It is a camera's raw file. Export it as JPEG or TIFF.")
+    shot = exif.Shot.of(tags)
+    cmyk = tiff and tags.get("PhotometricInterpretation") == _CMYK
+    with _open(Picture(path, driver, 1, cmyk, large=False)) as file:
+        large = _checked_size(path, file) > _CACHE
+    return Picture(path, driver, shot.orientation, cmyk, large), shot
+
+
+@contextmanager
+def decoding(picture: Picture) -> Iterator[tuple[Layout, Iterator[tuple[int, Array]]]]:
+    """The upright layout, and its strips as (channel, y, x), each with where it starts."""
+    with _open(picture) as file:
+        table = _colour_table(file)
+        turned = picture.orientation > 4
+        height, width = file.shape[::-1] if turned else file.shape
+        dtype = file.dtypes[0] if table is None else "uint8"
+        layout = Layout(_channels(file, table), height, width, dtype, columns=turned)
+        yield layout, _strips(file, picture, table)
+
+
+@contextmanager
+def _open(picture: Picture) -> Iterator[rasterio.DatasetReader]:
+    # GDAL's own conversion of CMYK is 8-bit only, and jumbles the strips of a turned TIFF.
+    name = "GTIFF_RAW:" * picture.cmyk + str(picture.path.absolute())
+    try:
+        with rasterio.Env(**_GDAL, **({"GDAL_CACHEMAX": _CACHE} if picture.large else {})):
+            with _opening, warnings.catch_warnings(action="ignore"):
+                file = rasterio.open(name, driver=picture.driver)
+            with file:
+                yield file
+    except UnicodeEncodeError:
+        raise SourceError(picture.path, "Its path is not valid UTF-8. Rename it.") from None
+    except RasterioError as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise SourceError(
+            picture.path, f"It is truncated or damaged ({cause}). Copy or export it again."
+        ) from None
+
+
+def _checked_size(path: Path, file: rasterio.DatasetReader) -> int:
+    """The bytes that it decodes to."""
+    if file.dtypes[0].startswith("complex"):
+        raise SourceError(path, "It holds complex values. Turn them into intensity first.")
+    if file.width * file.height > MAX_PIXELS or max(file.shape) > MAX_SIDE:
+        raise SourceError(
+            path,
+            f"It declares {file.width:,} x {file.height:,} pixels, and a photo may have "
+            f"{MAX_PIXELS:,}, up to {MAX_SIDE:,} a side. Scale it down, or georeference it.",
+        )
+    size = file.count * np.dtype(file.dtypes[0]).itemsize
+    if size > MAX_PIXEL_BYTES:
+        raise SourceError(
+            path,
+            f"It has {file.count} channels of {file.dtypes[0]}, and a photo may have "
+            f"{MAX_PIXEL_BYTES} bytes a pixel. Keep fewer channels, or georeference it.",
+        )
+    return file.width * file.height * size
+
+
+def _colour_table(file: rasterio.DatasetReader) -> Array | None:
+    """The (channel, value) colours of a picture with a palette or fewer than 8 bits."""
+    if file.count > 1:
+        return None
+    if file.colorinterp[0].name != "palette":
+        bits = int(file.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 8))
+        return np.linspace([0], [255], 2**bits, dtype=np.uint8, axis=1) if bits < 8 else None
+    table = np.array(list(file.colormap(1).values()), np.uint8).T
+    if (table[3] < 255).any():
+        return table
+    return table[:1] if (table[:3] == table[0]).all() else table[:3]
+
+
+def _channels(file: rasterio.DatasetReader, table: Array | None) -> tuple[str, ...]:
+    if table is not None:
+        return ("grey",) if len(table) == 1 else (*RGB, "alpha")[: len(table)]
+    names = [colour.name for colour in file.colorinterp]
+    if names[0] == "cyan":
+        names[:4] = RGB
+    elif names[0] == "gray" and names[1:] in ([], ["alpha"]):
+        return ("grey", *names[1:])
+    return tuple(n if n in (*RGB, "alpha") else f"band{i}" for i, n in enumerate(names, 1))
+
+
+def _strips(
+    file: rasterio.DatasetReader, picture: Picture, table: Array | None
+) -> Iterator[tuple[int, Array]]:
+    mirrored = picture.orientation in (2, 3, 7, 8)
+    from_the_end = picture.orientation in (3, 4, 6, 7)
+    starts = range(0, file.height, STRIP)
+    # JPEG and PNG decode only from the top down, wherever that ends up.
+    for start in reversed(starts) if from_the_end else starts:
+        rows = min(STRIP, file.height - start)
+        top = file.height - start - rows if from_the_end else start
+        strip = file.read(window=((top, top + rows), (0, file.width)))
+        if table is not None:
+            strip = table.take(strip[0], axis=1, mode="clip")
+        elif file.colorinterp[0].name == "cyan":
+            strip = _from_cmyk(strip)
+        strip = strip[:, :: -1 if from_the_end else 1, :: -1 if mirrored else 1]
+        yield start, np.ascontiguousarray(strip.mT if picture.orientation > 4 else strip)
+
+
+def _from_cmyk(inks: Array) -> Array:
+    full = np.iinfo(inks.dtype).max if inks.dtype.kind in "iu" else 1
+    light = [cv2.multiply(full - ink, full - inks[3], scale=1 / full) for ink in inks[:3]]
+    return np.stack([*light, *inks[4:]])
