@@ -114,7 +114,7 @@ def test_no_real_raster_is_a_photo(data):
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
 def test_all_eight_orientations_come_out_upright(ws, tmp_path, suffix):
-    image = Image.fromarray(noise((photos.STRIP + 76, 30, 3)))
+    image = Image.fromarray(noise((photos.STRIP + 78, 30, 3)))
     for turn in range(1, 9):
         photo(tmp_path / f"in/{turn}.{suffix}", image, Orientation=turn)
     items = ws.ingest(tmp_path / "in", "photos").items
@@ -169,6 +169,11 @@ def test_sixteen_bit_colour_keeps_its_depth(ws, tmp_path, suffix):
     np.testing.assert_array_equal(photos.read(ws.root, item, rgb=True), rgb >> 8)
 
 
+def test_a_tiff_with_white_as_zero_is_no_negative(ws, tmp_path):
+    path = by_gdal(tmp_path / "a.tif", noise((1, 9, 9)), photometric="MINISWHITE")
+    np.testing.assert_array_equal(photos.read(ws.root, one(ws, path)), by_pillow(path))
+
+
 def test_transparent_parts_are_white_in_rgb(ws, tmp_path):
     rgba = np.array([[(10, 20, 30, 0), (10, 20, 30, 255)]], np.uint8)
     item = one(ws, photo(tmp_path / "a.png", Image.fromarray(rgba)))
@@ -188,7 +193,7 @@ def test_models_read_the_smallest_copy_that_is_large_enough(ws, tmp_path):
     heights = [len(photos.read(ws.root, item, side=side)) for side in (160, 224, 401, 9000, None)]
     assert heights == [200, 400, 1600, 1600, 1600]
     group = zarr.open_group(ws.root / item.assets["data"]["href"], mode="r")
-    assert group["pixels"].shape == (3, 1600, 2400)
+    assert group["pixels"][:, -1, -1].tolist() == pytest.approx([200, 120, 40], abs=3)
     with Image.open(ws.root / item.assets["preview"]["href"]) as preview:
         assert preview.size == (300, 200)
         assert preview.getpixel((9, 9)) == pytest.approx((200, 120, 40), abs=3)
@@ -422,9 +427,19 @@ def test_a_jpeg_with_part_of_its_data_missing_is_refused(ws, tmp_path):
     assert "truncated or damaged" in refusal(ws, path)
 
 
-def test_stray_bytes_in_a_jpeg_do_no_harm(ws, tmp_path):
-    raw, expected = (path := photo(tmp_path / "a.jpg")).read_bytes(), by_pillow(path)
-    path.write_bytes(raw.replace(b"\xff\xda", b"\0\0\0\xff\xda", 1) + b"a phone's trailer")
+@pytest.mark.parametrize(
+    ("usual", "quirk"),
+    [
+        (b"\xff\xda", b"\0\0\0\xff\xda"),
+        (b"\xff\xd9", bytes(40) + b"\xff\xd9a phone's trailer"),
+        (b"\x11\x00\x3f\x00", b"\x11\x00\x00\x00"),  # Samsung's scan header
+    ],
+)
+def test_the_quirks_of_cameras_do_no_harm(ws, tmp_path, usual, quirk):
+    path = photo(tmp_path / "a.jpg", Image.fromarray(noise((2100, 16, 3))))
+    raw, expected = path.read_bytes(), by_pillow(path)
+    assert usual in raw
+    path.write_bytes(raw.replace(usual, quirk, 1))
     np.testing.assert_array_equal(photos.read(ws.root, one(ws, path)), expected)
 
 
@@ -433,6 +448,8 @@ def test_what_is_no_photo_is_refused_with_its_cause(ws, tmp_path):
     assert "not a JPEG, PNG or TIFF" in refusal(ws, tmp_path / "a.jpg")
     raw = photo(tmp_path / "a.dng", saving={"format": "TIFF"}, NewSubfileType=1)
     assert "raw file" in refusal(ws, raw, kind="photos")
+    lab = photo(tmp_path / "b.tif", Image.new("LAB", (4, 4)), Orientation=6)
+    assert "Export it as RGB" in refusal(ws, lab)
     assert "complex" in refusal(ws, by_gdal(tmp_path / "c.tif", np.ones((1, 4, 4), "complex64")))
     assert "40 channels" in refusal(ws, by_gdal(tmp_path / "d.tif", noise((40, 4, 4))))
 

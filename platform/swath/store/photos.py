@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
+from numcodecs.checksum32 import CRC32C  # type: ignore[import-untyped]
 
 from swath.store import arrays, preview
 from swath.store.grids import Array
@@ -15,9 +17,9 @@ from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, Json
 
 RGB = ("red", "green", "blue")
-STRIP = 1024  # rows or columns in a shard
+STRIP = 1024  # rows or columns in a chunk, at most
 
-_CHUNK = 256
+_SMALLEST = 256  # pixels along the longer side of an overview
 _FIRST_OVERVIEW = 4
 _RESIZABLE = ("uint8", "uint16", "int16", "float32", "float64")
 
@@ -34,9 +36,17 @@ class Layout:
     def shape(self) -> tuple[int, int, int]:
         return len(self.channels), self.height, self.width
 
+    @property
+    def step(self) -> int:
+        """The size of a strip. They are nearly equal, as Zarr pads the last to a whole one."""
+        length = self.shape[1 + self.columns]
+        if length <= STRIP:
+            return length
+        return math.ceil(length / math.ceil(length / STRIP) / _FIRST_OVERVIEW) * _FIRST_OVERVIEW
+
     def window(self, start: int) -> tuple[slice, ...]:
         """The strip that begins at this row or column."""
-        return (*[slice(None)] * (1 + self.columns), slice(start, start + STRIP))
+        return (*[slice(None)] * (1 + self.columns), slice(start, start + self.step))
 
 
 def read(root: Path, item: Item, *, side: int | None = None, rgb: bool = False) -> Array:
@@ -57,17 +67,19 @@ def read(root: Path, item: Item, *, side: int | None = None, rgb: bool = False) 
 def write(group: Path, layout: Layout, strips: Iterable[tuple[int, Array]]) -> Array:
     """Store the strips, which may come in any order. Gives the smallest copy."""
     factors = _factors(layout.height, layout.width)
-    nodes = {_node(1): _metadata(layout.shape, layout.dtype, layout.columns)}
-    full = arrays.handle(group / _node(1), nodes[_node(1)])
+    axis, chunk = 1 + layout.columns, list(layout.shape)
+    chunk[axis] = layout.step
+    nodes = {_node(1): _metadata(layout.shape, layout.dtype, chunk)}
     pieces = {}
     for start, strip in strips:
-        full[layout.window(start)] = strip
+        index = [start // layout.step * (n == axis) for n in range(3)]
+        _put(group / _node(1), index, strip, chunk)
         pieces[start] = _shrink(strip, _FIRST_OVERVIEW) if factors else strip
-    planes = np.concatenate([pieces.pop(start) for start in sorted(pieces)], 1 + layout.columns)
+    planes = np.concatenate([pieces.pop(start) for start in sorted(pieces)], axis)
     for factor in factors:
         planes = planes if factor == _FIRST_OVERVIEW else _shrink(planes, 2)
-        nodes[_node(factor)] = metadata = _metadata(planes.shape, layout.dtype, columns=False)
-        arrays.handle(group / _node(factor), metadata)[...] = planes
+        nodes[_node(factor)] = _metadata(planes.shape, layout.dtype, planes.shape)
+        _put(group / _node(factor), [0, 0, 0], planes, planes.shape)
     arrays.write_metadata(group, {"": arrays.group_metadata({"channels": layout.channels})} | nodes)
     return planes
 
@@ -90,23 +102,28 @@ def draw(planes: Array, channels: Sequence[str], path: Path) -> None:
 
 
 def _factors(height: int, width: int) -> list[int]:
-    """Those of the overviews, which halve for as long as they stay a chunk long."""
+    """Those of the overviews, which halve for as long as they stay large enough."""
     factors = (_FIRST_OVERVIEW << step for step in range(16))
-    return [factor for factor in factors if max(height, width) // factor >= _CHUNK]
+    return [factor for factor in factors if max(height, width) // factor >= _SMALLEST]
 
 
 def _node(factor: int) -> str:
     return "pixels" if factor == 1 else f"overview_{factor}"
 
 
-def _metadata(shape: Sequence[int], dtype: str, columns: bool) -> Json:
-    channels, *sides = shape
-    chunk = [min(side, _CHUNK) for side in sides]
-    shard = [-(-side // step) * step for side, step in zip(sides, chunk, strict=True)]
-    shard[columns] = min(shard[columns], STRIP)
-    return arrays.array_metadata(
-        shape, dtype, ("channel", "y", "x"), chunk=(channels, *chunk), shard=(channels, *shard)
-    )
+def _metadata(shape: Sequence[int], dtype: str, chunk: Sequence[int]) -> Json:
+    # Not compressed: Blosc saves a tenth of a photo, and with sharding takes as long as decoding.
+    plain = arrays.array_metadata(shape, dtype, ("channel", "y", "x"), shard=chunk)
+    return plain | {"codecs": [*plain["codecs"], {"name": "crc32c"}]}
+
+
+def _put(array: Path, index: Sequence[int], planes: Array, chunk: Sequence[int]) -> None:
+    """Write a chunk. Going through Zarr would double the time that a small photo takes."""
+    if planes.shape != tuple(chunk):
+        planes = np.pad(planes, [(0, missing) for missing in np.subtract(chunk, planes.shape)])
+    array.mkdir(parents=True, exist_ok=True)
+    data = np.ascontiguousarray(planes, planes.dtype.newbyteorder("<"))
+    (array / ".".join(map(str, ("c", *index)))).write_bytes(CRC32C().encode(data))
 
 
 def _shrink(planes: Array, factor: int) -> Array:

@@ -5,6 +5,7 @@ GDAL does it: it is as fast as OpenCV, keeps 16-bit colour, and needs no room fo
 
 from __future__ import annotations
 
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -15,24 +16,28 @@ from pathlib import Path
 import cv2
 import numpy as np
 import rasterio
+from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
 from swath.jobs import SourceError
 from swath.sources.photos import exif, headers
 from swath.store.grids import Array
-from swath.store.photos import RGB, STRIP, Layout
+from swath.store.photos import RGB, Layout
 
 MAX_PIXELS = 500_000_000
 MAX_SIDE = 65_535
 MAX_PIXEL_BYTES = 32
 
 _CACHE = 128 << 20  # bytes of a large photo that GDAL may keep
-_CMYK, _THUMBNAIL = 5, 1  # values of PhotometricInterpretation and NewSubfileType
+_CMYK, _YCBCR, _LAB = 5, 6, 8  # values of PhotometricInterpretation
+_JPEG, _THUMBNAIL = 7, 1  # of Compression and NewSubfileType
 _GDAL = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",  # read only the file that was hashed
     "GDAL_ALLOW_LARGE_LIBJPEG_MEM_ALLOC": True,  # for progressive JPEGs
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
 }
+# What libjpeg warns of in files that cameras write. Its other warnings mean lost pixels.
+_HARMLESS = re.compile("extraneous bytes|Invalid SOS|JFIF revision|Adobe color transform")
 _opening = threading.Lock()  # catch_warnings is not thread-safe
 
 
@@ -60,7 +65,11 @@ def inspect(path: Path) -> tuple[Picture, exif.Shot]:
     if tiff and tags.get("NewSubfileType") == _THUMBNAIL:
         raise SourceError(path, "It is a camera's raw file. Export it as JPEG or TIFF.")
     shot = exif.Shot.of(tags)
-    cmyk = tiff and tags.get("PhotometricInterpretation") == _CMYK
+    space = tags.get("PhotometricInterpretation") if tiff else None
+    # GDAL converts these to RGB, and then turns each strip by itself.
+    if space in (_YCBCR, _LAB) and tags.get("Compression") != _JPEG and shot.orientation > 1:
+        raise SourceError(path, "It is a turned TIFF in Lab or YCbCr colour. Export it as RGB.")
+    cmyk = space == _CMYK
     with _open(Picture(path, driver, 1, cmyk, large=False)) as file:
         large = _checked_size(path, file) > _CACHE
     return Picture(path, driver, shot.orientation, cmyk, large), shot
@@ -75,7 +84,7 @@ def decoding(picture: Picture) -> Iterator[tuple[Layout, Iterator[tuple[int, Arr
         height, width = file.shape[::-1] if turned else file.shape
         dtype = file.dtypes[0] if table is None else "uint8"
         layout = Layout(_channels(file, table), height, width, dtype, columns=turned)
-        yield layout, _strips(file, picture, table)
+        yield layout, _strips(file, picture, table, layout.step)
 
 
 @contextmanager
@@ -90,13 +99,14 @@ def _open(picture: Picture) -> Iterator[rasterio.DatasetReader]:
                 yield file
     except UnicodeEncodeError:
         raise SourceError(picture.path, "Its path is not valid UTF-8. Rename it.") from None
-    except RasterioError as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
+    except (RasterioError, CPLE_BaseError) as error:
         raise SourceError(
-            picture.path, f"It is truncated or damaged ({cause}). Copy or export it again."
+            picture.path, f"It is truncated or damaged ({_cause(error)}). Copy or export it again."
         ) from None
+
+
+def _cause(error: BaseException) -> str:
+    return _cause(error.__cause__) if error.__cause__ else str(error).partition(" (this ")[0]
 
 
 def _checked_size(path: Path, file: rasterio.DatasetReader) -> int:
@@ -119,11 +129,17 @@ def _checked_size(path: Path, file: rasterio.DatasetReader) -> int:
     return file.width * file.height * size
 
 
+def _colours(file: rasterio.DatasetReader) -> list[str]:
+    if file.driver == "JPEG":  # asking would raise whatever GDAL disliked in its EXIF
+        return list(RGB) if file.count == 3 else ["gray"]
+    return [colour.name for colour in file.colorinterp]
+
+
 def _colour_table(file: rasterio.DatasetReader) -> Array | None:
     """The (channel, value) colours of a picture with a palette or fewer than 8 bits."""
-    if file.count > 1:
+    if file.count > 1 or file.driver == "JPEG":
         return None
-    if file.colorinterp[0].name != "palette":
+    if _colours(file)[0] != "palette":
         bits = int(file.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 8))
         return np.linspace([0], [255], 2**bits, dtype=np.uint8, axis=1) if bits < 8 else None
     table = np.array(list(file.colormap(1).values()), np.uint8).T
@@ -135,31 +151,51 @@ def _colour_table(file: rasterio.DatasetReader) -> Array | None:
 def _channels(file: rasterio.DatasetReader, table: Array | None) -> tuple[str, ...]:
     if table is not None:
         return ("grey",) if len(table) == 1 else (*RGB, "alpha")[: len(table)]
-    names = [colour.name for colour in file.colorinterp]
+    names = _colours(file)
     if names[0] == "cyan":
         names[:4] = RGB
-    elif names[0] == "gray" and names[1:] in ([], ["alpha"]):
+    elif names[0] in ("gray", "undefined") and names[1:] in ([], ["alpha"]):
         return ("grey", *names[1:])
     return tuple(n if n in (*RGB, "alpha") else f"band{i}" for i, n in enumerate(names, 1))
 
 
 def _strips(
-    file: rasterio.DatasetReader, picture: Picture, table: Array | None
+    file: rasterio.DatasetReader, picture: Picture, table: Array | None, step: int
 ) -> Iterator[tuple[int, Array]]:
     mirrored = picture.orientation in (2, 3, 7, 8)
     from_the_end = picture.orientation in (3, 4, 6, 7)
-    starts = range(0, file.height, STRIP)
+    height = file.height
+    spans = [(start, min(start + step, height)) for start in range(0, height, step)]
     # JPEG and PNG decode only from the top down, wherever that ends up.
-    for start in reversed(starts) if from_the_end else starts:
-        rows = min(STRIP, file.height - start)
-        top = file.height - start - rows if from_the_end else start
-        strip = file.read(window=((top, top + rows), (0, file.width)))
+    rows = [(height - end, height - start) for start, end in spans[::-1]] if from_the_end else spans
+    inverted = file.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") if file.driver == "GTiff" else None
+    for (top, bottom), strip in zip(rows, _read(file, picture, rows), strict=True):
         if table is not None:
             strip = table.take(strip[0], axis=1, mode="clip")
-        elif file.colorinterp[0].name == "cyan":
+        elif _colours(file)[0] == "cyan":
             strip = _from_cmyk(strip)
+        elif inverted and strip.dtype.kind == "u":
+            strip[0] = ~strip[0]
         strip = strip[:, :: -1 if from_the_end else 1, :: -1 if mirrored else 1]
-        yield start, np.ascontiguousarray(strip.mT if picture.orientation > 4 else strip)
+        upright = np.ascontiguousarray(strip.mT if picture.orientation > 4 else strip)
+        yield height - bottom if from_the_end else top, upright
+
+
+def _read(
+    file: rasterio.DatasetReader, picture: Picture, rows: list[tuple[int, int]]
+) -> Iterator[Array]:
+    windows = [(span, (0, file.width)) for span in rows]
+    try:
+        while windows:
+            with rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING=True):
+                strip = file.read(window=windows[0])
+            del windows[0]
+            yield strip
+    except RasterioError as error:
+        if not _HARMLESS.search(_cause(error)):
+            raise
+        with _open(picture) as lenient:
+            yield from (lenient.read(window=window) for window in windows)
 
 
 def _from_cmyk(inks: Array) -> Array:
