@@ -107,3 +107,23 @@ def contents(folder):
         path: path.is_file() and (path.stat().st_mtime_ns, path.stat().st_size)
         for path in folder.rglob("*")
     }
+
+
+def stored(ws, item=None):
+    """An item's layers by name; by default those of the only item."""
+    from swath.store.raster import layers_of
+
+    (item,) = [item] if item else ws.search()
+    return layers_of(ws.root, item.assets)
+
+
+def pixels(layer):
+    from swath.store.grids import Window
+
+    return layer.read(Window.of(layer.grid))
+
+
+def lonlat_box(left, bottom, right, top, crs=CRS):
+    return pyproj.Transformer.from_crs(crs, 4326, always_xy=True).transform_bounds(
+        left, bottom, right, top
+    )

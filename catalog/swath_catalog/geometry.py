@@ -47,7 +47,7 @@ def enclosing_box(boxes: Iterable[Box]) -> Box:
     west, east = parts[0][0], max(part[2] for part in parts)
     widest, reach = west + 360 - east, parts[0][2]
     for part in parts[1:]:
-        if part[0] - reach > widest:
+        if part[0] - reach > widest + 1e-9:  # not a seam that rounding has opened
             widest, west, east = part[0] - reach, part[0], reach
         reach = max(reach, part[2])
     return west, min(part[1] for part in parts), east, max(part[3] for part in parts)

@@ -180,7 +180,8 @@ def _batches(
         for outcome in outcomes:
             advance(1)
             if isinstance(outcome, SourceError):
-                report.failed.append(outcome.failure)
+                if outcome.failure not in report.failed:  # or planning again would never end
+                    report.failed.append(outcome.failure)
             else:
                 waiting.append(outcome)
             if waiting and time.monotonic() > due:

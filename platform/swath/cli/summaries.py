@@ -36,16 +36,23 @@ def print_item(item: Json) -> None:
     origin = fields.get("swath:dated_by")
     _print_fields(
         item=f"{item['collection']}/{item['id']}",
+        title=fields.get("title"),
         kind=fields["swath:kind"],
         version=f"{fields['swath:version']}, {fields['updated'][:19]}Z",
         stale="yes: its inputs have changed" if fields["swath:stale"] else None,
         time=fields["datetime"]
         + (f" to {end}" if end else "")
         + (f" (from the {origin})" if origin else ""),
+        clock="the camera's, in an unknown zone"
+        if fields.get("swath:clock") == "zoneless"
+        else None,
         holds=fields.get("swath:validity"),
+        platform=fields.get("platform") or fields.get("swath:camera"),
         bbox=_box(item["bbox"]) if "bbox" in item else "none: it has no place on Earth",
-        crs=fields.get("proj:code") or fields.get("proj:wkt2", '""').split('"')[1],
+        crs=fields.get("proj:code")
+        or next(iter(str(fields.get("proj:wkt2")).split('"')[1:]), None),
         size=f"{shape[1]} x {shape[0]} pixels" if shape else None,
+        channels=", ".join(fields.get("swath:channels", ())),
         points=fields.get("pc:count"),
         cloud=f"{fields['eo:cloud_cover']:.1f}%" if "eo:cloud_cover" in fields else None,
         network=fields.get("mlm:architecture"),
@@ -54,11 +61,14 @@ def print_item(item: Json) -> None:
     )
     _print_fields(**{key: asset["href"] for key, asset in item["assets"].items()})
     if bands := [
-        b for a in item["assets"].values() if "data" in a["roles"] for b in a.get("bands", ())
+        b
+        for a in item["assets"].values()
+        if "data" in a.get("roles", ())
+        for b in a.get("bands", ())
     ]:
         print()
         output.print_rows(
-            ["band", "type", "role", "units", "scale", "nodata", "minimum", "maximum", "valid %"],
+            ["band", "type", "role", "units", "scale", "offset", "nodata", "min", "max", "valid %"],
             map(_band_row, bands),
         )
     if stats := fields.get("swath:class_stats"):
@@ -70,9 +80,11 @@ def print_item(item: Json) -> None:
 
 
 def _band_row(band: Json) -> list[object]:
-    described = ("name", "data_type", "swath:role", "swath:units", "raster:scale", "nodata")
-    measured = (band["statistics"].get(key) for key in ("minimum", "maximum", "valid_percent"))
-    return [*map(band.get, described), *measured]
+    described = map(band.get, ("name", "data_type", "swath:role"))
+    factors = (f"{band[k]:.6g}" if k in band else None for k in ("raster:scale", "raster:offset"))
+    measured = map(band.get("statistics", {}).get, ("minimum", "maximum", "valid_percent"))
+    units = band.get("swath:units", band.get("unit"))
+    return [*described, units, *factors, band.get("nodata"), *measured]
 
 
 def _inputs(links: Sequence[Json]) -> str:
@@ -96,7 +108,7 @@ def _inputs(links: Sequence[Json]) -> str:
 def _print_fields(**fields: object) -> None:
     for name, value in fields.items():
         if value:
-            print(f"{name:<11}{value}")
+            print(f"{name:<10} {value}")
 
 
 def _interval(collection: Json) -> list[str]:

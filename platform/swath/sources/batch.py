@@ -86,8 +86,12 @@ class Batch:
         def plan(skip: set[str]) -> Plan:
             result = Plan(failed=list(dict.fromkeys(failed)), notes=list(notes))
             current = target.catalog.current(target.collection) if found else []
+            # A product goes in whole or not at all: without its mask, it would pass for clear.
+            lost = skip | {failure.source for failure in failed}
+            broken = {part.product for where, _, part in tasks if part and str(where) in lost}
+            lost |= {str(where) for where, _, part in tasks if part and part.product in broken}
             for reader, every in found.items():
-                usable = [it for it in every if it.source.label not in skip]
+                usable = [it for it in every if it.source.label not in lost]
                 _module(reader).plan(
                     target.catalog.root, target.collection, usable, current, result
                 )
@@ -151,7 +155,10 @@ def _probe(
     if isinstance(origin, Remote) and not origin.ranged:
         (folder := scratch / origin.location).mkdir(exist_ok=True)
         origin = replace(origin, copy=web.download(origin.url, folder))
-    return headers.probe(origin, settings, target.known, part)
+    try:
+        return headers.probe(origin, settings, target.known, part)
+    except SourceError as error:  # which may speak of the downloaded copy
+        raise SourceError(where, error.failure.message) from None
 
 
 def _counted(places: Sequence[Path | Url], text: str) -> list[str]:

@@ -76,9 +76,6 @@ class _Ingest:
         if found.documents:
             used = self._stac((path, path, named) for path, named in found.documents.items())
             found.batch.leave_out(used)
-        if files.is_scratch(Path(paths[0] if paths else "")):
-            found.batch.passed += found.archives  # one in another could expand without end
-            found.archives.clear()
         self._commit(found.batch, None if found.documents else mark)
         for path in found.archives:
             self._try(path, partial(self._archive, path))

@@ -78,7 +78,7 @@ def _place(
     path: Path, named: bool, in_product: bool, settings: options.Ingest, result: Sorted
 ) -> None:
     allowed = readers(settings)
-    if archives.is_archive(path):
+    if archives.is_archive(path) and not files.is_scratch(path):  # or it could expand without end
         result.archives.append(path)
     elif documents.recognises(path):
         if not in_product:

@@ -136,13 +136,19 @@ class Band:
         elif self.name == "udm2":  # the product's first band: 1 clear
             return stored == 0
         elif self.name == "udm":  # bit 0 is fill, bit 1 cloud, and the others faulty bands
-            hidden = stored > 1
+            hidden = (stored > 1) & (stored % 2 == 0)
         elif self.name == "cloud_probability":
             fraction = stored.dtype.kind == "f" and self.statistics.get("maximum", 0) <= 1
             hidden = stored >= (0.5 if fraction else 50)
         else:
             hidden = stored != 0
         return hidden & self.valid(stored)
+
+    def hides(self, stored: Array) -> Array:
+        """For a cloud band: also where it flags fill, and so has not looked for cloud."""
+        if self.name in ("qa_pixel", "udm"):
+            return self.cloudy(stored) | (np.nan_to_num(stored).astype(np.uint16) & 1 != 0)
+        return self.cloudy(stored)
 
     def to_stac(self) -> Json:
         common = "rededge" if self.name.startswith("rededge") else self.name

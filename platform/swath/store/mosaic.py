@@ -51,7 +51,7 @@ def stored(
         if number:
             # A cloud mask must come from the scene that the picture comes from.
             pictures = scene.having("data") if layer.band.role == "cloud" else []
-            valid = _valid(scene, pictures[0] if pictures else layer, grid)
+            valid = seen(scene.layers, pictures[0] if pictures else layer, grid)
         np.copyto(out, values, where=True if valid is None else valid)
     return out
 
@@ -65,6 +65,13 @@ def classes(rasters: Sequence[Mapping[str, Layer]], grid: GeoBox) -> Array:
         valid = layer.band.valid(values) & _unmasked(layers, layer, grid)
         out[valid] = values[valid]
     return out
+
+
+def seen(layers: Mapping[str, Layer], layer: Layer, grid: GeoBox) -> Array:
+    """Where a layer has data, cloudy or not."""
+    values, covered = _nearest(layer, grid)
+    valid = layer.band.valid(values) & _unmasked(layers, layer, grid)
+    return valid if covered is None else valid & covered
 
 
 def _scene(scene: Raster, names: Sequence[str], grid: GeoBox, out: Array) -> Array:
@@ -93,7 +100,7 @@ def _cloudy(scene: Raster, grid: GeoBox) -> Array | None:
     found = None
     for layer in scene.having("cloud"):
         values, covered = _nearest(layer, grid)
-        hidden = layer.band.cloudy(values)
+        hidden = layer.band.hides(values)
         if covered is not None:
             hidden &= covered
         found = hidden if found is None else found | hidden
@@ -104,12 +111,6 @@ def _unmasked(layers: Mapping[str, Layer], layer: Layer, grid: GeoBox) -> Array:
     if layer.band.mask is None:
         return np.asarray(True)
     return _nearest(layers[layer.band.mask], grid)[0] != 0
-
-
-def _valid(scene: Raster, layer: Layer, grid: GeoBox) -> Array:
-    values, covered = _nearest(layer, grid)
-    valid = layer.band.valid(values) & _unmasked(scene.layers, layer, grid)
-    return valid if covered is None else valid & covered
 
 
 def _coarsening(layer: Layer, grid: GeoBox) -> float:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from numcodecs.checksum32 import CRC32C  # type: ignore[import-untyped]
+from numcodecs.checksum32 import CRC32C
 
 from swath.store import arrays, preview
 from swath.store.grids import Array

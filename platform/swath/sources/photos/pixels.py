@@ -6,8 +6,6 @@ GDAL does it: it is as fast as OpenCV, keeps 16-bit colour, and needs no room fo
 from __future__ import annotations
 
 import re
-import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +19,7 @@ from rasterio.errors import RasterioError
 
 from swath.jobs import SourceError
 from swath.sources.photos import exif, headers
+from swath.sources.rasters.gdal import quietly
 from swath.store.grids import Array
 from swath.store.photos import RGB, Layout
 
@@ -38,7 +37,6 @@ _GDAL = {
 }
 # What libjpeg warns of in files that cameras write. Its other warnings mean lost pixels.
 _HARMLESS = re.compile("extraneous bytes|Invalid SOS|JFIF revision|Adobe color transform")
-_opening = threading.Lock()  # catch_warnings is not thread-safe
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +57,7 @@ def inspect(path: Path) -> tuple[Picture, exif.Shot]:
             raise SourceError(
                 path, "It is not a JPEG, PNG or TIFF picture. Copy it again, or export it as one."
             )
-        with _opening, warnings.catch_warnings(action="ignore"):
+        with quietly():
             tags = exif.read(stream, driver)
     tiff = driver == "GTiff"
     if tiff and tags.get("NewSubfileType") == _THUMBNAIL:
@@ -93,7 +91,7 @@ def _open(picture: Picture) -> Iterator[rasterio.DatasetReader]:
     name = "GTIFF_RAW:" * picture.cmyk + str(picture.path.absolute())
     try:
         with rasterio.Env(**_GDAL, **({"GDAL_CACHEMAX": _CACHE} if picture.large else {})):
-            with _opening, warnings.catch_warnings(action="ignore"):
+            with quietly():
                 file = rasterio.open(name, driver=picture.driver)
             with file:
                 yield file

@@ -66,10 +66,13 @@ def choose(parts: Sequence[Part], asked: Sequence[str]) -> list[Part]:
         products[part.product].append(part)
     chosen = []
     for members in products.values():
-        best: dict[str, Part] = {}
-        for part in sorted(members, key=lambda part: (part.visual, part.rank)):
-            best.setdefault(part.bands[0].name, part)
-        members = [p for p in best.values() if not p.visual] or [*map(_apart, best.values())]
+        best: list[Part] = []
+        held: set[str] = set()
+        for part in sorted(members, key=lambda part: (part.visual, part.rank, len(part.bands))):
+            if held.isdisjoint(band.name for band in part.bands):
+                best.append(part)
+                held.update(band.name for band in part.bands)
+        members = [part for part in best if not part.visual] or [*map(_apart, best)]
         usual = [part for part in members if not part.spare] or members
         if not asked:
             chosen += usual

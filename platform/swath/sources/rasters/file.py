@@ -77,6 +77,15 @@ class RasterFile:
 
     def read(self, window: Window) -> Iterator[Block]:
         """A window of the stored grid."""
+        try:
+            yield from self._read(window)
+        except SourceError as error:  # which may be of a table that the file needs
+            own = error.failure.source in (self.source.label, str(self.where))
+            raise SourceError(
+                self.source.label, error.failure.message if own else str(error)
+            ) from None
+
+    def _read(self, window: Window) -> Iterator[Block]:
         with gdal.opened(self.where, self.variable) as file:
             conversion = self.conversion
             reader: Reader = partial(gdal.read, file, conversion.raw if conversion else self.bands)

@@ -6,13 +6,13 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 import rasterio
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import RasterioError
 
 from swath.jobs import SourceError
 from swath.sources import files, web
@@ -46,7 +46,6 @@ _SELF_CONTAINED = [
 _LOCAL = {"GDAL_NUM_THREADS": threads.CORES}
 _REMOTE = _LOCAL | {
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
-    "CPL_VSIL_CURL_USE_HEAD": "NO",
     "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": "YES",
     "GDAL_HTTP_MAX_RETRY": web.RETRIES,
     "GDAL_HTTP_RETRY_DELAY": web.BACKOFF,
@@ -58,20 +57,22 @@ _opening = threading.Lock()  # the warning filters belong to the whole process
 
 
 @contextmanager
+def quietly() -> Iterator[None]:
+    with _opening, warnings.catch_warnings(action="ignore"):
+        yield
+
+
+@contextmanager
 def opened(where: Path | Url, variable: str = "") -> Iterator[Dataset]:
     """`variable` is GDAL's name for one of a file's several datasets."""
-    remote = isinstance(where, Url)
-    trusted = isinstance(where, Path) and not files.is_scratch(where)
     try:
-        with rasterio.Env(**(_REMOTE if remote else _LOCAL)):
-            with ExitStack() as quietly:
-                if not remote:  # where opening would hold up every other thread
-                    quietly.enter_context(_opening)
-                    quietly.enter_context(
-                        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
-                    )
-                drivers = None if trusted else _SELF_CONTAINED
-                file = Dataset(variable or address(where), driver=drivers)
+        with rasterio.Env(**(_REMOTE if isinstance(where, Url) else _LOCAL)):
+            if isinstance(where, Url):
+                file = _open_remote(where)
+            else:
+                drivers = _SELF_CONTAINED if files.is_scratch(where) else None
+                with quietly():
+                    file = Dataset(variable or str(where.absolute()), driver=drivers)
             with file:
                 yield file
     except RasterioError as error:
@@ -83,11 +84,7 @@ def forget(where: Path | Url) -> None:
     if isinstance(where, Url):
         from rasterio import cache
 
-        cache.invalidate(address(where))
-
-
-def address(where: Path | Url) -> str:
-    return f"/vsicurl/{where.signed()}" if isinstance(where, Url) else str(where.absolute())
+        cache.invalidate(f"/vsicurl/{where.signed()}")
 
 
 def read(file: Dataset, bands: Sequence[Band], window: Window) -> Iterator[Block]:
@@ -129,6 +126,15 @@ def sample(file: Dataset, band: Band, window: Window) -> Array:
 def number(band: Band) -> int:
     assert band.source is not None
     return band.source[1]
+
+
+def _open_remote(url: Url) -> Dataset:
+    try:
+        return Dataset(f"/vsicurl/{url.signed()}", driver=_SELF_CONTAINED)
+    except RasterioError:  # a URL that is signed for GET refuses HEAD
+        forget(url)
+        with rasterio.Env(CPL_VSIL_CURL_USE_HEAD=False):
+            return Dataset(f"/vsicurl/{url.signed()}", driver=_SELF_CONTAINED)
 
 
 def _batches(bands: Sequence[Band], window: Window) -> Iterator[list[Band]]:

@@ -15,15 +15,19 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 from rasterio.rpc import RPC
 from rasterio.transform import RPCTransformer
+from shapely.affinity import affine_transform
 
 from swath.sources.rasters.gdal import Dataset
 from swath.store import grids, sampling
 from swath.store.footprint import Region, grid_footprint
 from swath.store.grids import LONLAT, Array, Window
 from swath_catalog.errors import SwathError
+from swath_catalog.geometry import bounds
 
 Transform = Callable[[Array, Array], tuple[Array, Array]]
 
+_DEGREE = 111_132  # metres from north to south
+_VAST = 90 * 90  # square degrees
 _MOST_POINTS = 1000  # of a file's control points; fitting takes the cube of their number
 
 
@@ -110,17 +114,17 @@ def regridded(grid: GeoBox, crs: str | None, resolution: float | None) -> GeoBox
         a, b, _, d, e, _ = list(grid.affine)[:6]
         scale = Affine.scale(resolution / math.hypot(a, d), resolution / math.hypot(b, e))
         anchor = GeoBox((1, 1), grid.affine @ scale, crs)
-        bounds = (0, 0, *(~scale @ (grid.width, grid.height)))
+        edges = (0, 0, *(~scale @ (grid.width, grid.height)))
     else:
         x, y = _centre(grid, crs)
         if not math.isfinite(x + y):
             raise SwathError(f"It lies outside the reach of {crs[:60]}. Choose another --crs.")
-        size = resolution or _rounded(sampling.pixel_size_in(grid, crs))
+        size = resolution or _rounded(_size_in(grid, crs))
         anchor = GeoBox((1, 1), Affine(size, 0, x // size * size, 0, -size, y // size * size), crs)
-        bounds = _outline(grid, anchor).bounds
+        edges = _outline(grid, anchor).bounds
     if (
         resolution
-        and max(bounds[2] - bounds[0], bounds[3] - bounds[1]) < 1
+        and max(edges[2] - edges[0], edges[3] - edges[1]) < 1
         and anchor.crs
         and anchor.crs.geographic
     ):
@@ -128,7 +132,7 @@ def regridded(grid: GeoBox, crs: str | None, resolution: float | None) -> GeoBox
             f"Its CRS is in degrees, and a pixel of {resolution:g} degrees would be larger than "
             "all of it. For a size in metres, add --crs utm."
         )
-    return grids.subgrid(anchor, Window.around(bounds))
+    return grids.subgrid(anchor, Window.around(edges))
 
 
 def like(grid: GeoBox, others: Sequence[GeoBox]) -> GeoBox | None:
@@ -149,11 +153,24 @@ def like(grid: GeoBox, others: Sequence[GeoBox]) -> GeoBox | None:
     return best if shares[best] > 0.999 else grids.union(best, tiles)
 
 
+def _size_in(grid: GeoBox, crs: str) -> float:
+    """The pixel size that loses no detail."""
+    target = pyproj.CRS(crs)
+    if target.is_geographic:
+        return grids.ground_size(grid) / _DEGREE
+    if grid_footprint(grid).area > _VAST:  # whose centre says nothing of the rest
+        return grids.ground_size(grid) / target.axis_info[0].unit_conversion_factor
+    return sampling.pixel_size_in(grid, crs)
+
+
 def _outline(grid: GeoBox, target: GeoBox) -> shapely.Geometry:
     footprint = grid_footprint(grid)
     # Most projections run to infinity somewhere, so a raster of the globe is cut to their area.
-    if footprint.area > 90 * 90 and (area := pyproj.CRS(grids.crs_of(target)).area_of_use):
+    if footprint.area > _VAST and (area := pyproj.CRS(grids.crs_of(target)).area_of_use):
         footprint &= Region(area.bounds).footprint
+    west, _, east, _ = bounds(footprint)
+    if east - west > 359 and target.crs and target.crs.geographic:  # round a pole, or the globe
+        return affine_transform(footprint, (~target.affine).to_shapely())
     parts = [grids.to_pixels(part, LONLAT, target) for part in shapely.get_parts(footprint)]
     return shapely.GeometryCollection(parts)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import shapely
 from odc.geo.geobox import GeoBox
 
@@ -14,7 +15,7 @@ from swath import progress
 from swath.jobs import SourceError
 from swath.sources.rasters.gdal import Block, Reader
 from swath.sources.rasters.scenes import Scene, validity
-from swath.store import assets, classes, grids, preview, threads
+from swath.store import assets, classes, grids, mosaic, preview, threads
 from swath.store.bands import CLOUD_BANDS, SAR_BANDS, Band, Category, colours
 from swath.store.footprint import grid_footprint
 from swath.store.geozarr import SHARD
@@ -47,7 +48,7 @@ def write(root: Path, collection: str, scene: Scene, over: Item | None) -> Chang
         }
         if scene.family == "labels":
             properties |= {"swath:validity": validity(dating), **_describe_classes(layers, scene)}
-        elif (cover := _cloud_cover(list(layers.values()))) is not None:
+        elif (cover := _cloud_cover(layers)) is not None:
             properties["eo:cloud_cover"] = cover
         preview.draw_raster(layers, picture := folder / "preview.png")
         item = Item(
@@ -115,16 +116,24 @@ def _stored(layer: Layer, mask: Layer | None, window: Window) -> Iterator[Block]
     yield layer.band, layer.read(window), mask.read(window) if mask else None
 
 
-def _cloud_cover(layers: Sequence[Layer]) -> float | None:
+def _cloud_cover(layers: dict[str, Layer]) -> float | None:
     """Cloud and shadow as a percentage of the part of the grid that has a picture."""
-    mask = next((it for name in CLOUD_BANDS for it in layers if it.band.name == name), None)
+    mask = next((layers[name] for name in CLOUD_BANDS if name in layers), None)
     if mask is None:
         return None
-    shards = list(Window.of(mask.grid).split(SHARD))
-    cloudy = sum(threads.each(lambda shard: int(mask.band.cloudy(mask.read(shard)).sum()), shards))
-    pictures = [layer for layer in layers if layer.band.role == "data"]
-    seen = max(layer.band.statistics["valid_percent"] for layer in pictures or [mask]) / 100
-    return min(100 * cloudy / (mask.grid.height * mask.grid.width * seen), 100.0) if seen else None
+    pictures = [layer for layer in layers.values() if layer.band.role == "data"]
+    picture = min(pictures or [mask], key=lambda layer: layer.grid != mask.grid)
+    whole = picture.grid == mask.grid and picture.band.statistics["valid_percent"] == 100
+
+    def count(shard: Window) -> tuple[int, int]:
+        cloudy = mask.band.cloudy(mask.read(shard))
+        if whole:
+            return int(np.count_nonzero(cloudy)), cloudy.size
+        seen = mosaic.seen(layers, picture, grids.subgrid(mask.grid, shard))
+        return int(np.count_nonzero(cloudy & seen)), int(np.count_nonzero(seen))
+
+    cloudy, seen = np.sum(threads.each(count, list(Window.of(mask.grid).split(SHARD))), axis=0)
+    return float(100 * cloudy / seen) if seen else None
 
 
 def _describe_classes(layers: dict[str, Layer], scene: Scene) -> Json:

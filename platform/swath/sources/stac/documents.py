@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
+import numpy as np
 import shapely
 
 from swath import options
@@ -62,12 +63,7 @@ class Entry:
         if not self.item.get("geometry"):
             return NOWHERE
         shape = shapely.force_2d(shapely.geometry.shape(self.item["geometry"]))
-        west, _, east, _ = shape.bounds
-        if east - west < 180 and west >= -180 and east <= 180:
-            return shapely.make_valid(shape)
-        # Not every provider splits a footprint at the antimeridian.
-        whole = shape.geom_type == "Polygon" and east - west > 359.99
-        return shapely.make_valid(shape) if whole or not shape.area else lonlat(shape, LONLAT)
+        return shapely.union_all([_split(part) for part in shapely.get_parts(shape)])
 
     def resolve(self, href: str) -> Place:
         return resolve(self.base, href, self.item)
@@ -276,6 +272,17 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(inner) for inner in value]
     return rfc3339(value) if isinstance(value, datetime) else value
+
+
+def _split(shape: shapely.Geometry) -> shapely.Geometry:
+    """Not every provider splits a footprint at the antimeridian."""
+    lon = shapely.get_coordinates(shape)[:, 0]
+    steps = abs(np.diff(lon))
+    if shape.geom_type == "Polygon" and ((steps > 180) & (steps < 359)).any():
+        shape = shapely.transform(shape, lambda x, y: (x % 360, y), interleaved=False)
+    elif not shape.area or abs(lon).max() <= 180:
+        return shapely.make_valid(shape)
+    return lonlat(shapely.make_valid(shape), LONLAT)
 
 
 def _moment(text: str) -> datetime:
