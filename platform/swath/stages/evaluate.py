@@ -1,9 +1,10 @@
-"""The evaluate step: maps against label rasters, pixel by pixel on each map's grid."""
+"""The evaluate step: maps against labels, pixel by pixel on each map's grid."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -13,12 +14,13 @@ from swath.jobs import Job, Plan
 from swath.nets import metrics
 from swath.stages import scoring
 from swath.stages.seasons import Season
-from swath.store import assets, grids, mosaic, threads
-from swath.store.bands import Category
+from swath.store import assets, grids, threads
+from swath.store.classes import is_named
 from swath.store.footprint import Region
 from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
-from swath.store.raster import Raster, categories, open_all
+from swath.store.labels import Labels, Legend, open_labels
+from swath.store.raster import Raster, open_all
 from swath_catalog.catalog import Catalog
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
@@ -27,18 +29,17 @@ from swath_catalog.times import Period
 
 _VERSION = 1
 
-Pairs = Sequence[tuple[Raster, Sequence[Raster]]]  # each map with the labels that hold for it
+Pairs = Sequence[tuple[Raster, Sequence[Labels]]]  # each map with the labels that hold for it
 
 
 def plan(catalog: Catalog, output: str, truth: str, settings: options.Evaluate) -> Plan:
     region = Region.parse(settings.bbox, settings.bbox_crs)
     maps = open_all(catalog, output, "map", region=region, period=Period.parse(settings.datetime))
-    labels = open_all(catalog, truth, "labels")
+    labels = open_labels(catalog, truth)
     pairs = []
     for found in maps:
-        season = Season.from_json(found.item.properties["swath:season"])
         near = (it for it in labels if it.item.geometry.intersects(found.item.geometry))
-        if held := [it for it in near if season.has(it.item)]:
+        if held := _season(found).holding(near):
             pairs.append((found, held))
     if not pairs:
         raise SwathError(
@@ -63,11 +64,36 @@ def plan(catalog: Catalog, output: str, truth: str, settings: options.Evaluate) 
     current = next(iter(catalog.current(key.collection, [key.id])), None)
     if current and current.fingerprint == item.fingerprint:
         return Plan(unchanged=[current])
-    return Plan([Job(key.id, partial(_score, item, pairs, settings, current), exclusive=True)])
+    work = partial(_score, catalog.root, item, pairs, settings, current)
+    return Plan([Job(key.id, work, exclusive=True)])
 
 
-def _score(item: Item, pairs: Pairs, settings: options.Evaluate, current: Item | None) -> Change:
-    classes = categories([it for found, held in pairs for it in (found, *held)])
+def _season(found: Raster) -> Season:
+    return Season.from_json(found.item.properties["swath:season"])
+
+
+def _legend(maps: Sequence[Labels], truth: Sequence[Labels]) -> Legend:
+    """In the maps' codes. Names and bare codes that have nothing in common cannot be compared."""
+    legend = Legend.of([*maps, *truth])
+    mapped, labelled = (
+        {code for it in side for code in legend.recoding[it.item.key].values()}
+        for side in (maps, truth)
+    )
+    named = [any(is_named(c) for it in side for c in it.classes) for side in (maps, truth)]
+    if not mapped & labelled and named[0] != named[1]:
+        lists = [", ".join(c.name for c in side[0].classes[:5]) for side in (maps, truth)]
+        raise SwathError(
+            f"The maps have the classes {lists[0]}, and '{truth[0].item.collection}' has "
+            f"{lists[1]}. Ingest those labels again with --class-names, to pair codes and names."
+        )
+    return legend
+
+
+def _score(
+    root: Path, item: Item, pairs: Pairs, settings: options.Evaluate, current: Item | None
+) -> Change:
+    maps = {found: Labels.open(root, found.item) for found, _ in pairs}
+    legend = _legend(list(maps.values()), [it for _, held in pairs for it in held])
     region = Region.parse(settings.bbox, settings.bbox_crs)
     tasks = [
         (found, held, window)
@@ -76,8 +102,8 @@ def _score(item: Item, pairs: Pairs, settings: options.Evaluate, current: Item |
     ]
     with progress.bar("Scoring", len(tasks)) as advance:
 
-        def count(task: tuple[Raster, Sequence[Raster], Window]) -> Array:
-            matrix = _confusion(*task, region, classes, settings.ignore)
+        def count(task: tuple[Raster, Sequence[Labels], Window]) -> Array:
+            matrix = _confusion(*task, maps[task[0]], region, legend, settings.ignore)
             advance(1)
             return matrix
 
@@ -88,32 +114,33 @@ def _score(item: Item, pairs: Pairs, settings: options.Evaluate, current: Item |
     seen = any(_trained_on(found, held, region) for found, held in pairs)
     split = "includes training" if seen else "test"
     item.properties.update(
-        scoring.score_fields(matrix, classes, model=", ".join(sorted(models)), split=split)
+        scoring.score_fields(matrix, legend.classes, model=", ".join(sorted(models)), split=split)
     )
     return Change.writing(item, current)
 
 
 def _confusion(
     found: Raster,
-    held: Sequence[Raster],
+    held: Sequence[Labels],
     window: Window,
+    mapped: Labels,
     region: Region | None,
-    classes: Sequence[Category],
+    legend: Legend,
     ignore: Sequence[int],
 ) -> Array:
     grid = grids.subgrid(found.grid, window)
-    truth = mosaic.classes([it.layers for it in held], grid)
-    scored = (truth != 0) & ~np.isin(truth, ignore)
+    truth = legend.burn(held, grid, _season(found).has, ignore)
+    scored = truth != 0
     if region:
         scored &= grids.burn(region.on(found.grid), window)
-    predicted = mosaic.classes([found.layers], grid) if scored.any() else truth
+    predicted = legend.burn([mapped], grid) if scored.any() else truth
     scored &= predicted != 0
-    codes = [category.value for category in classes]
+    codes = [category.value for category in legend.classes]
     indices = (np.searchsorted(codes, values[scored]) for values in (truth, predicted))
     return metrics.confusion(next(indices), next(indices), len(codes))
 
 
-def _trained_on(found: Raster, held: Sequence[Raster], region: Region | None) -> bool:
+def _trained_on(found: Raster, held: Sequence[Labels], region: Region | None) -> bool:
     """Whether any of the scored ground gave the map's model its labels."""
     training = found.item.properties["swath:training"]
     # Labels count as the same after a correction, and after a copy to another collection.

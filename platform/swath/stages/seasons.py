@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 
-from swath_catalog.item import Item, Json
+import numpy as np
+
+from swath.store.labels import Labels, Validity
+from swath_catalog.item import Json
 from swath_catalog.times import TICK, Period
 
 
@@ -31,12 +34,14 @@ class Season:
     def overlaps(self, other: Season) -> bool:
         return self.first <= other.last and other.first <= self.last
 
-    def has(self, labels: Item) -> bool:
-        """Whether these labels hold for the season."""
-        validity = labels.properties.get("swath:validity", "period")
-        if validity != "period":
-            return validity == "always" or labels.datetime.year == self.year
-        start, end = labels.datetime.date(), (labels.end_datetime or labels.datetime).date()
+    def holding(self, labels: Iterable[Labels]) -> list[Labels]:
+        """Those of which anything holds for the season."""
+        return [it for it in labels if any(map(self.has, it.validities))]
+
+    def has(self, validity: Validity) -> bool:
+        if validity.year:
+            return validity.year == self.year
+        start, end = validity.first or date.min, validity.last or date.max
         shared = min(end, self.last) - max(start, self.first)
         return 2 * shared >= min(end - start, self.last - self.first)
 
@@ -68,6 +73,27 @@ class Cycle:
         if (start.month, start.day) == (2, 29):
             start, margin = start - timedelta(1), margin + 1
         return cls(start, years, margin=margin)
+
+    @classmethod
+    def through(cls, validities: Mapping[Validity, int]) -> Cycle:
+        """Years from the first day of one of the labels' periods: the one that cuts them least."""
+        periods = sorted(
+            (first, (last - first).days, count)
+            for (first, last, _), count in validities.items()
+            if first and last and first < last
+        )
+        if not periods:
+            return cls(date(2001, 1, 1))
+        starts = [date(2001, d.month, min(d.day, 28 if d.month == 2 else 31)) for d, *_ in periods]
+        days, lengths, counts = np.array(
+            [(start.toordinal(), *rest) for start, (_, *rest) in zip(starts, periods, strict=True)]
+        ).T
+
+        def cut_off(start: date) -> int:
+            before = (start.toordinal() - days) % 365
+            return np.minimum(before, lengths - before).clip(0) @ counts
+
+        return cls(min(dict.fromkeys(starts), key=cut_off))
 
     def fitted_to(self, days: Sequence[date]) -> Cycle:
         """For seasons of several years: moved by whole years to take in the most of these days."""

@@ -1,18 +1,80 @@
-"""Counts and areas per class."""
+"""Classes: their codes, which of them are the same, and their counts and areas."""
 
 from __future__ import annotations
 
+import hashlib
+import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from swath.store import grids, mosaic, threads
-from swath.store.bands import Category
+from swath.store.bands import Category, colours
 from swath.store.geozarr import CHUNK, SHARD
 from swath.store.grids import Window
 from swath.store.raster import Layer
 from swath_catalog.item import Json
+
+LAST_CODE = 65535
+_FIRST_MADE = 10_000  # codes that are made from a name have five digits
+
+
+def name_key(name: str) -> str:
+    """What the spellings of one name share, whatever their case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def code_for(name: str, taken: Container[int]) -> int:
+    """A code that depends on the name alone, unless another class has that one."""
+    return next(code for code in _candidates(name) if code not in taken)
+
+
+def _candidates(name: str) -> list[int]:
+    numbers = np.frombuffer(hashlib.shake_256(name_key(name).encode()).digest(4 * 32), ">u4")
+    return (numbers % (LAST_CODE - _FIRST_MADE) + _FIRST_MADE).tolist()
+
+
+def is_named(category: Category) -> bool:
+    return category.name != str(category.value)
+
+
+def unite(lists: Sequence[Sequence[Category]]) -> tuple[list[Category], list[dict[int, int]]]:
+    """The classes of several items by code, and for each item what its own codes have become.
+
+    Classes are the same if their names are. Failing that, they are the same if their codes are,
+    unless those were only made from different names.
+    """
+    united: dict[int, Category] = {}
+    recodings = []
+    for own in lists:
+        # Of several with one name, the one that has the same code too is the match.
+        by_name = {name_key(c.name): c.value for c in united.values()}
+        exact = {(name_key(c.name), c.value) for c in united.values()}
+        recoding = {
+            c.value: c.value if (name, c.value) in exact else by_name[name]
+            for c in own
+            if (name := name_key(c.name)) in by_name
+        }
+        matched = set(recoding.values())
+        for category in (c for c in own if c.value not in recoding):
+            code, other = category.value, united.get(category.value)
+            if other and (code in matched or _coincide(category, other)):
+                code = code_for(category.name, {*united, *(c.value for c in own)})
+            if code not in united or not is_named(united[code]):  # a name outranks a bare code
+                united[code] = replace(category, value=code)
+            recoding[category.value] = code
+        recodings.append(recoding)
+    found = [united[code] for code in sorted(united)]
+    if len({category.colour for category in found}) < len(found):  # each file chose its own
+        fresh = colours(sorted(united))
+        found = [replace(c, colour=colour) for c, colour in zip(found, fresh, strict=True)]
+    return found, recodings
+
+
+def _coincide(*pair: Category) -> bool:
+    return all(map(is_named, pair)) and any(c.value in _candidates(c.name) for c in pair)
 
 
 def measure(layers: Mapping[str, Layer]) -> dict[int, tuple[int, float]]:

@@ -12,17 +12,17 @@ from swath import options, progress
 from swath.stages.crops import features
 from swath.stages.crops.spec import Spec
 from swath.stages.tiles import Tile
-from swath.store import grids, mosaic, threads
+from swath.store import grids, threads
 from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
-from swath.store.raster import Raster
+from swath.store.labels import Labels, Legend
 
 _MOST = 60_000
 _MOST_BYTES = 768 << 20
 _HELD_OUT = 0.2
 _PICK = np.dtype([("tile", "i4"), ("row", "i4"), ("col", "i4"), ("code", "u2"), ("lot", "f8")])
 
-Labelled = Sequence[tuple[Tile, Sequence[Raster]]]
+Labelled = Sequence[tuple[Tile, Sequence[Labels]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,10 +33,10 @@ class Samples:
     borrowing: set[Tile]  # the tiles that read their neighbours
 
 
-def draw(labelled: Labelled, spec: Spec, settings: options.TrainCrops) -> Samples:
+def draw(labelled: Labelled, legend: Legend, spec: Spec, settings: options.TrainCrops) -> Samples:
     """Imagery is read only in the blocks that hold a drawn pixel."""
     limit = min(_MOST, _MOST_BYTES // (4 * spec.channels * settings.patch**2))
-    picks = _pick(labelled, settings, limit)
+    picks = _pick(labelled, legend, settings, limit)
     size = settings.patch
     patches = np.empty((len(picks), len(spec.calendar), len(spec.bands), size, size), np.float32)
     seen = np.zeros(len(picks), bool)
@@ -66,14 +66,15 @@ def draw(labelled: Labelled, spec: Spec, settings: options.TrainCrops) -> Sample
     return Samples(patches, picks["code"], _hold_out(picks, labelled, settings), borrowing)
 
 
-def _pick(labelled: Labelled, settings: options.TrainCrops, limit: int) -> Array:
+def _pick(labelled: Labelled, legend: Legend, settings: options.TrainCrops, limit: int) -> Array:
     """Every labelled pixel draws a lot, and the lowest of each class are kept."""
     kept = np.empty(0, _PICK)
     totals = np.zeros(1 << 16, np.int64)
     for number, (tile, labels) in enumerate(labelled):
         for window in tile.window.split(SHARD):
-            codes = mosaic.classes([it.layers for it in labels], grids.subgrid(tile.grid, window))
-            codes[np.isin(codes, settings.ignore) | ~grids.burn(tile.owned, window)] = 0
+            grid = grids.subgrid(tile.grid, window)
+            codes = legend.burn(labels, grid, tile.season.has, settings.ignore)
+            codes[~grids.burn(tile.owned, window)] = 0
             rows, cols = np.nonzero(codes)
             new = np.empty(len(rows), _PICK)
             new["tile"], new["row"], new["col"] = number, rows + window.row, cols + window.col

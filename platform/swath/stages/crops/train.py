@@ -24,7 +24,8 @@ from swath.stages.seasons import Cycle
 from swath.stages.tiles import Tile
 from swath.store import assets, grids
 from swath.store.footprint import Region, grid_footprint
-from swath.store.raster import Raster, categories, open_all, with_any
+from swath.store.labels import Labels, Legend, Validity, open_labels
+from swath.store.raster import Raster, open_all, with_any
 from swath_catalog.catalog import Catalog
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
@@ -52,7 +53,7 @@ def plan(
         note = f"The inputs of the model '{name}' have changed. It stays until it is retrained."
         return Plan(unchanged=[kept := catalog.get(key)], notes=[note] * kept.stale)
     scenes = open_all(catalog, collection, "raster", period=Period.parse(settings.datetime))
-    truth = open_all(catalog, labels, "labels")
+    truth = open_labels(catalog, labels)
     bands = _bands(scenes, settings.bands, collection)
     scenes = with_any(scenes, bands)
     cycle = _cycle(scenes, truth, settings)
@@ -61,7 +62,7 @@ def plan(
     for tile in tiles.assign(tiles.group(scenes, bands, cycle), region):
         ground = grid_footprint(tile.grid, tile.owned)
         near = (it for it in truth if (it.item.geometry & ground).area)
-        if held := [it for it in near if tile.season.has(it.item)]:
+        if held := tile.season.holding(near):
             labelled.append((tile, held))
     if not labelled:
         raise SwathError(
@@ -95,19 +96,14 @@ def _bands(
 
 
 def _cycle(
-    scenes: Sequence[Raster], truth: Sequence[Raster], settings: options.TrainCrops
+    scenes: Sequence[Raster], truth: Sequence[Labels], settings: options.TrainCrops
 ) -> Cycle:
     if settings.season_start:
         return Cycle(date.fromisoformat(f"2001-{settings.season_start}"), days=settings.season_days)
-    dated = [it.item for it in truth if it.item.properties["swath:validity"] != "always"]
-    if not dated:
+    validities = sum((it.validities for it in truth), Counter[Validity]())
+    if set(validities) == {Validity()}:
         return Cycle.around(scenes[0].item.datetime.date(), scenes[-1].item.datetime.date())
-    start = next((item.datetime for item in dated if item.end_datetime), None)
-    return Cycle(
-        date(2001, start.month, min(start.day, 28 if start.month == 2 else 31))
-        if start
-        else date(2001, 1, 1)
-    )
+    return Cycle.through(validities)
 
 
 def _spec(labelled: Labelled, bands: tuple[str, ...], cycle: Cycle) -> Spec:
@@ -150,7 +146,8 @@ class _Run:
         return fingerprint("train-crops", _VERSION, [self.parameters, layout], inputs)
 
     def train(self) -> Change:
-        drawn = samples.draw(self.labelled, self.spec, self.settings)
+        legend = Legend.of(it for _, held in self.labelled for it in held)
+        drawn = samples.draw(self.labelled, legend, self.spec, self.settings)
         codes, targets = np.unique(drawn.codes, return_inverse=True)
         if len(codes) < 2:
             found = f"only the class {codes[0]}" if len(codes) else "no labelled pixel"
@@ -158,8 +155,7 @@ class _Run:
                 f"The clear imagery of the selection has {found}, and a model needs two classes. "
                 "Check the labels, --bbox and --ignore."
             )
-        known = categories([it for _, held in self.labelled for it in held])
-        classes = [category for category in known if category.value in codes]
+        classes = [category for category in legend.classes if category.value in codes]
         half = self.settings.patch // 2
         centres = drawn.patches[~drawn.held_out, :, :, half, half]
         spec = replace(

@@ -1,0 +1,98 @@
+"""Polygons and points as GeoPackage or GeoParquet."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyogrio
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from swath import progress
+from swath.store import features
+from swath.store.features import BBOX, GEOMETRY, Features
+from swath_catalog.errors import SwathError
+from swath_catalog.item import Item
+
+_MARK = "SWATH_EXPORT"
+_MULTI = {"MultiPoint": shapely.multipoints, "MultiPolygon": shapely.multipolygons}
+
+
+def write(root: Path, item: Item, path: Path, mark: str) -> None:
+    stored = Features.open(root, item)
+    with (
+        pq.ParquetFile(stored.path) as file,
+        progress.bar(item.id, file.metadata.num_rows) as advance,
+    ):
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for batch in file.iter_batches(features.BATCH):
+                yield batch
+                advance(len(batch))
+
+        schema = file.schema_arrow
+        if path.suffix.lower() == ".gpkg":
+            _geopackage(item, stored.crs, schema, batches(), path, mark)
+            return
+        marked = schema.with_metadata(schema.metadata | {_MARK: mark})
+        with pq.ParquetWriter(path, marked, compression="zstd") as writer:
+            for batch in batches():
+                writer.write_batch(batch)
+
+
+def _geopackage(
+    item: Item,
+    crs: str,
+    schema: pa.Schema,
+    batches: Iterator[pa.RecordBatch],
+    path: Path,
+    mark: str,
+) -> None:
+    # A layer has one type, and some GIS software cannot open the one that stands for any.
+    kind, *others = item.properties["swath:geometry_types"]
+    promote = kind in _MULTI and others == [kind.removeprefix("Multi")]
+    kept = [field for field in schema if field.name != BBOX and not pa.types.is_null(field.type)]
+    names = [field.name for field in kept]
+
+    def converted(batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = batch.select(names).columns
+        if promote:
+            parts, index = features.parts_of(shapely.from_wkb(columns[-1].tolist()))
+            columns[-1] = shapely.to_wkb(_MULTI[kind](parts, indices=index))
+        return pa.record_batch(columns, schema=pa.schema(kept))
+
+    fid = "fid"
+    while fid in map(str.casefold, names):  # the source's own may be text, or repeat
+        fid += "_"
+    try:
+        pyogrio.write_arrow(
+            pa.RecordBatchReader.from_batches(pa.schema(kept), map(converted, batches)),
+            features.gdal_name(path),
+            layer="labels",
+            driver="GPKG",
+            geometry_name=GEOMETRY,
+            geometry_type="Unknown" if others and not promote else kind,
+            crs=crs,
+            dataset_metadata={_MARK: mark},
+            layer_options={"FID": fid, "GEOMETRY_NAME": GEOMETRY},
+        )
+    except (DataSourceError, DataLayerError) as error:
+        raise SwathError(f"{item.key} cannot be a GeoPackage: {error}. Use .parquet.") from None
+
+
+def mark_of(path: Path) -> str | None:
+    """What `write` marked a file with, or None if it is not Swath's."""
+    try:
+        if path.suffix.lower() != ".gpkg":
+            return (pq.read_metadata(path).metadata or {}).get(_MARK.encode(), b"").decode() or None
+        with warnings.catch_warnings(action="ignore"):
+            # A layer that the user has added makes it theirs.
+            if len(pyogrio.list_layers(name := features.gdal_name(path))) != 1:
+                return None
+            return (pyogrio.read_info(name)["dataset_metadata"] or {}).get(_MARK)
+    except (pa.ArrowException, OSError, DataSourceError, DataLayerError):
+        return None

@@ -1,0 +1,164 @@
+"""Polygons and points with classes, as GeoParquet: the layout, writing, and reading onto a grid."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pyproj
+import shapely
+from affine import Affine
+from odc.geo.geobox import GeoBox
+from shapely.affinity import translate
+
+from swath.store import grids
+from swath.store.footprint import grid_footprint
+from swath.store.grids import LONLAT, Array, Window
+from swath_catalog.item import Item
+
+ASSET = "features"
+MEDIA_TYPE = "application/vnd.apache.parquet"
+BATCH = 1 << 15  # features in memory at a time
+CODE, NAME, GEOMETRY, BBOX = "swath_class", "swath_class_name", "geometry", "bbox"
+WHEN = ("swath_from", "swath_to", "swath_year")
+EDGES = ("xmin", "ymin", "xmax", "ymax")
+OWN = pa.schema(
+    [
+        (CODE, pa.int32()),
+        (NAME, pa.string()),
+        *zip(WHEN, (pa.date32(), pa.date32(), pa.int32()), strict=True),
+        (BBOX, pa.struct([(edge, pa.float64()) for edge in EDGES])),
+        (GEOMETRY, pa.binary()),
+    ]
+)
+_STRAIGHT = 1000  # metres: an edge this short stays straight, to centimetres, in another CRS
+
+
+def writer(path: Path, attributes: pa.Schema, crs: str, types: Sequence[str]) -> pq.ParquetWriter:
+    """GeoParquet 1.1, with the source's attributes before the columns of `OWN`."""
+    column = {
+        "encoding": "WKB",
+        "geometry_types": list(types),
+        "crs": pyproj.CRS(crs).to_json_dict(),
+        "covering": {"bbox": {edge: [BBOX, edge] for edge in EDGES}},
+    }
+    geo = {"version": "1.1.0", "primary_column": GEOMETRY, "columns": {GEOMETRY: column}}
+    schema = pa.schema([*attributes, *OWN], {"geo": json.dumps(geo)})
+    return pq.ParquetWriter(path, schema, compression="zstd")
+
+
+@dataclass(frozen=True, slots=True)
+class Features:
+    path: Path
+    crs: str
+    footprint: shapely.Geometry
+
+    @classmethod
+    def open(cls, root: Path, item: Item) -> Features:
+        return cls(
+            root / item.assets[ASSET]["href"], grids.crs_from(item.properties), item.geometry
+        )
+
+    def batches(self, columns: Sequence[str], where: pc.Expression) -> Iterator[pa.Table]:
+        """The features that have a class and pass a filter."""
+        from pyarrow import dataset
+
+        where &= pc.field(CODE).is_valid()
+        for fragment in dataset.dataset(self.path).get_fragments():
+            for group in fragment.split_by_row_group(where):
+                yield group.to_table(columns=list(columns), filter=where, use_threads=False)
+
+    def on(self, grid: GeoBox) -> Iterator[tuple[pa.Table, Array]]:
+        """The features near a grid: their codes and dates, and their shapes in its pixels."""
+        for box in self._boxes(grid):
+            left, bottom, right, top = box.bounds
+            xmin, ymin, xmax, ymax = (pc.field(BBOX, edge) for edge in EDGES)
+            near = (xmax >= left) & (xmin <= right) & (ymax >= bottom) & (ymin <= top)
+            for table in self.batches([CODE, *WHEN, GEOMETRY], near):
+                shapes = shapely.from_wkb(table[GEOMETRY].to_numpy())
+                # Projections go wrong far from home, so cut large shapes down first.
+                beyond = ~shapely.covers(box, shapely.envelope(shapes))
+                shapes[beyond] = shapely.intersection(shapes[beyond], box)
+                if self.crs != grids.crs_of(grid):
+                    shapes = densified(shapes, self.crs)
+                place = partial(grids.locate, grid, crs=self.crs)
+                yield table, shapely.transform(shapes, place, interleaved=False)
+
+    def _boxes(self, grid: GeoBox) -> list[shapely.Geometry]:
+        """Boxes in the features' CRS that hold all of them that lie on a grid."""
+        around = Window.of(grid).pad(2 + max(grid.shape) // 100).box
+        parts = shapely.get_parts(grid_footprint(grid, around) & self.footprint)
+        project = grids.transformer(LONLAT, self.crs).transform_bounds
+        geographic = pyproj.CRS(self.crs).is_geographic
+        boxes = []
+        for part in parts[shapely.area(parts) > 0]:
+            left, bottom, right, top = project(*part.bounds)
+            box = shapely.box(left, bottom, right + 360 * (right < left), top)
+            boxes += [translate(box, turn) for turn in (-360, 0, 360)] if geographic else [box]
+        return boxes
+
+
+def densified(shapes: Array, crs: str) -> Array:
+    """With vertices added to long edges, so that they bend as they should in another CRS."""
+    system = pyproj.CRS(crs)
+    metres = system.axis_info[0].unit_conversion_factor * (6_371_000 if system.is_geographic else 1)
+    long = shapely.length(shapes) > _STRAIGHT / metres
+    shapes = shapes.copy()
+    shapes[long] = shapely.segmentize(shapes[long], _STRAIGHT / metres)
+    return shapes
+
+
+def parts_of(shapes: Array) -> tuple[Array, Array]:
+    """Single points, lines and polygons, each with the index of the shape that it is part of."""
+    index = np.flatnonzero(~shapely.is_missing(shapes))
+    parts = shapes[index]
+    while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
+        parts, within = shapely.get_parts(parts, return_index=True)
+        index = index[within]
+    whole = ~shapely.is_empty(parts)
+    return parts[whole], index[whole]
+
+
+def paint(shapes: Array, codes: Array, out: Array, conflict: Array) -> None:
+    """Add shapes given in pixels to `out`, and mark the pixels that different classes claim.
+
+    A polygon takes the pixels whose centres it holds, and a point the pixel that it falls in.
+    """
+    from rasterio.features import rasterize
+
+    parts, index = parts_of(shapes)
+    dimensions = shapely.get_dimensions(parts)
+    # GDAL takes an identity transform for none at all, so work at twice the scale.
+    order = np.flatnonzero(dimensions == 2)[np.argsort(codes[index][dimensions == 2])]
+    outlines = _as_geojson(shapely.transform(parts[order], lambda points: points * 2))
+    pairs = list(zip(outlines, codes[index][order].tolist(), strict=True))
+    # The last shape wins, so the two orders give each pixel's greatest and least code.
+    for ordered in (pairs, pairs[::-1]) if pairs else ():
+        burnt = rasterize(ordered, out.shape, transform=Affine.scale(2), dtype="uint16")
+        conflict |= (burnt != out) & (burnt != 0) & (out != 0)
+        np.copyto(out, burnt, where=burnt != 0)
+    cells = np.floor(shapely.get_coordinates(parts[dimensions == 0]))[:, ::-1]
+    inside = ((cells >= 0) & (cells < out.shape)).all(axis=1)
+    rows, cols = cells[inside].astype(int).T
+    claimed, before = codes[index][dimensions == 0][inside], out[rows, cols]
+    out[rows, cols] = claimed
+    clash = (out[rows, cols] != claimed) | ((before != 0) & (before != claimed))
+    conflict[rows[clash], cols[clash]] = True
+
+
+def _as_geojson(polygons: Array) -> list[object]:
+    """Several times as fast as each polygon's own `__geo_interface__`."""
+    return json.loads(f"[{','.join(shapely.to_geojson(polygons))}]")
+
+
+def gdal_name(path: Path) -> str:
+    """pyogrio takes a `!` for the end of an archive's name, except in a path of GDAL's own."""
+    name = str(path.absolute())
+    return f"/vsisubfile/0,{name}" if "!" in name else name
