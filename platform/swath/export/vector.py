@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import shutil
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -36,7 +38,13 @@ def write(root: Path, item: Item, path: Path, mark: str) -> None:
 
         schema = file.schema_arrow
         if path.suffix.lower() == ".gpkg":
-            _geopackage(item, stored.crs, schema, batches(), path, mark)
+            # pyogrio cannot write to a path with a "!" in it.
+            with TemporaryDirectory(
+                dir=None if "!" in str(path.absolute()) else path.parent
+            ) as folder:
+                draft = Path(folder, "labels.gpkg").absolute()
+                _geopackage(item, stored.crs, schema, batches(), draft, mark)
+                shutil.move(draft, path)
             return
         marked = schema.with_metadata(schema.metadata | {_MARK: mark})
         with pq.ParquetWriter(path, marked, compression="zstd") as writer:
@@ -71,7 +79,7 @@ def _geopackage(
     try:
         pyogrio.write_arrow(
             pa.RecordBatchReader.from_batches(pa.schema(kept), map(converted, batches)),
-            features.gdal_name(path),
+            path,
             layer="labels",
             driver="GPKG",
             geometry_name=GEOMETRY,

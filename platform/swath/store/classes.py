@@ -22,8 +22,8 @@ _FIRST_MADE = 10_000  # codes that are made from a name have five digits
 
 
 def name_key(name: str) -> str:
-    """What the spellings of one name share, whatever their case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """What the spellings of one name share, whatever their case, spacing or full stop."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
 def code_for(name: str, taken: Container[int]) -> int:

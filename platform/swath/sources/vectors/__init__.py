@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import re
 import sqlite3
 from contextlib import closing
@@ -27,14 +28,14 @@ def recognises(path: Path, settings: options.Ingest) -> bool:
         return False
     try:
         if suffix in TEXT:
-            return _is_label_table(text.header(path).names, suffix, settings)
+            return _is_label_table(text.header(path, blocks=1).names, suffix, settings)
         if suffix in PARQUET:
             return _is_label_parquet(path, settings)
         if suffix in GEOJSON:
             return _is_geojson(path)
         return suffix != ".gpkg" or _has_features(path)
-    except (OSError, ValueError, SwathError):
-        return False
+    except (OSError, ValueError, csv.Error, SwathError):
+        return suffix in PARQUET  # reading it will say that it is damaged
 
 
 def _is_label_table(names: list[str], suffix: str, settings: options.Ingest) -> bool:

@@ -72,8 +72,10 @@ class Layer:
             found, which = values.distinct(attributes[name], name, read)
             return np.array(found, object)[which]
 
-        days = (partial(values.day, last=last, order=lambda: self._order) for last in (False, True))
-        rows = list(zip(*map(cells, self.when, (*days, values.year)), strict=True))
+        first, last, year = self.when
+        day = partial(values.day, order=lambda: self._order)
+        days = cells(first, partial(day, last=False)), cells(last, partial(day, last=True))
+        rows = list(zip(*days, cells(year, values.year), strict=True))
         meanings = {row: self._validity(*row) for row in dict.fromkeys(rows)}
         return [meanings[row] for row in rows]
 
@@ -192,7 +194,8 @@ def survey(layer: Layer) -> Survey:
         found.validities |= set(batch.validities)
         _, examples = np.unique(shapely.get_type_id(batch.shapes), return_index=True)
         found.types |= {shape.geom_type for shape in batch.shapes[examples]}
-        points = np.vstack([found.points, shapely.get_coordinates(batch.degrees)])
+        labelled = np.array([label is not None for label in batch.labels])[batch.which]
+        points = np.vstack([found.points, shapely.get_coordinates(batch.degrees[labelled])])
         found.points = shapes.outermost(points)
     return found
 

@@ -52,9 +52,10 @@ def in_degrees(shapes: Array, crs: str) -> Array:
                 f"Its point {x[~fit][0]:.10g}, {y[~fit][0]:.10g} lies off the Earth in "
                 f"{pyproj.CRS(crs).name}. Check the CRS, and that x or longitude comes first."
             )
-        return np.unwrap(lon, period=360) if crs != LONLAT else lon, lat
+        turns = np.round((np.unwrap(lon, period=360) - lon) / 360)  # whole, so that rings close
+        return lon if crs == LONLAT else lon + 360 * turns, lat
 
-    shapely.transform(shapes, project, interleaved=False)  # before a wild edge is cut into pieces
+    project(*shapely.get_coordinates(shapes).T)  # fails before a wild edge is cut into pieces
     return shapely.transform(features.densified(shapes, crs), project, interleaved=False)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,10 @@ from swath_catalog.errors import SwathError
 _SIGNATURES = {".gpkg": b"SQLite format 3", ".shp": b"\0\0\x27\x0a", ".fgb": b"fgb"}
 # dBASE language bytes that software writes whatever the text is: none, and two for "ANSI".
 _NO_LANGUAGE = (0, 0x03, 0x57)
+_UNREADABLE = (
+    *(DataSourceError, DataLayerError, pa.ArrowException, shapely.errors.ShapelyError),
+    *(OSError, ValueError, struct.error),
+)
 _opening = threading.Lock()  # catching warnings is not thread-safe
 
 Batches = Iterator[tuple[pa.RecordBatch, Array]]  # attributes, and geometries or None
@@ -66,8 +70,8 @@ def reading() -> Iterator[None]:
         yield
     except UnicodeError:
         raise SwathError(text.NOT_UTF8) from None
-    except (DataSourceError, DataLayerError, pa.ArrowException, OSError, struct.error) as error:
-        cause = str(error).splitlines()[0].partition("; It might help")[0].rstrip(". ")
+    except _UNREADABLE as error:
+        cause = str(error).partition("\n")[0].partition("; It might help")[0].rstrip(". ")
         raise SwathError(f"It cannot be read: {cause}. Export or copy it again.") from None
 
 
@@ -193,17 +197,16 @@ def _shapefile_encoding(path: Path, head: bytes) -> dict[str, str]:
     assert table is not None
     with table.open("rb") as file:
         count, start, width, language = struct.unpack("<4xIHH17xB2x", file.read(32))
+        short = table.stat().st_size < start + count * width
+        if short or path.stat().st_size < 2 * struct.unpack_from(">I", head, 24)[0]:
+            raise SwathError("It or its .dbf file is cut short. Copy them again.")
+        if _sidecar(path, ".cpg") or language not in _NO_LANGUAGE:
+            return {}
         names = [file.read(32).partition(b"\0")[0] for _ in range((start - 33) // 32)]
         file.seek(start)
-        records = file.read(min(count, 16 * text.SAMPLE // max(width, 1)) * width)
-    short = table.stat().st_size < start + count * width
-    if short or path.stat().st_size < 2 * struct.unpack_from(">I", head, 24)[0]:
-        raise SwathError("It or its .dbf file is cut short. Copy them again.")
-    if _sidecar(path, ".cpg") or language not in _NO_LANGUAGE:
-        return {}
-    # A name that was cut to ten bytes may end in half a character, so the values come first.
-    words = dict.fromkeys(word for word in records.split() if not word.isascii()) or names
-    return {"encoding": text.encoding_of(b" ".join(islice(words, 1000))).replace("_", "-").upper()}
+        # A name that was cut to ten bytes may end in half a character, so the values come first.
+        blocks = chain(iter(partial(file.read, 1000 * width), b""), [b" ".join(names)])
+        return {"encoding": text.encoding_of(blocks).replace("_", "-").upper()}
 
 
 @contextmanager

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
-import io
+import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
@@ -13,9 +14,9 @@ from pathlib import Path
 from swath.sources.vectors import columns
 from swath_catalog.errors import SwathError
 
-SAMPLE = 1 << 18  # bytes that tell the encoding
+SAMPLE = 1 << 18  # bytes
 NOT_UTF8 = "Its text is not in UTF-8, or not throughout. Save it as UTF-8."
-_ENCODINGS = ["utf_8", "utf_16", "cp949", "cp1252"]  # the last two: Korean and Western Windows
+_ENCODINGS = ["utf_8", "cp949", "cp1252"]  # the last two: Korean and Western Windows
 _TITLE_LINES = 50
 
 csv.field_size_limit(1 << 28)  # a polygon is one cell
@@ -29,26 +30,28 @@ class Header:
     names: list[str]
 
 
-def encoding_of(sample: bytes) -> str:
+def encoding_of(blocks: Iterable[bytes]) -> str:
+    """Judged on the first words that are not ASCII, which coordinates would drown."""
     from charset_normalizer import from_bytes
 
-    found = from_bytes(
-        sample, 1, len(sample), threshold=9, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if found is None:
+    block = next((block for block in blocks if not block.isascii()), b"")
+    if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf_16"
+    words = dict.fromkeys(re.findall(rb"[A-Za-z\x80-\xff]+", block))
+    sample = b" ".join(word for word in words if not word.isascii())
+    found = [match.encoding for match in from_bytes(sample, threshold=9, cp_isolation=_ENCODINGS)]
+    if not found:
         raise SwathError(NOT_UTF8)
-    return found.encoding
+    return "utf_8" if "utf_8" in found else found[0]  # the best comes first
 
 
-def header(path: Path) -> Header:
-    """The first line that names coordinates. Any above it are a title."""
+def header(path: Path, blocks: int | None = None) -> Header:
+    """The first line that names coordinates, below any title. Looks at so many `blocks` at most."""
     with path.open("rb") as file:
-        sample = file.read(SAMPLE)
-    # A sample ends on a whole character if it ends at a comma, a line's end or, in UTF-16, a zero.
-    if len(sample) == SAMPLE and b"\0" not in sample:
-        sample = sample[: max(sample.rfind(b"\n"), sample.rfind(b","))]
-    encoding = encoding_of(sample).replace("utf_8", "utf_8_sig")
-    lines = list(islice(io.StringIO(sample.decode(encoding), newline=None), _TITLE_LINES))
+        whole_lines = iter(lambda: file.read(SAMPLE) + file.readline(SAMPLE), b"")
+        encoding = encoding_of(islice(whole_lines, blocks)).replace("utf_8", "utf_8_sig")
+    with path.open(encoding=encoding, errors="replace") as lines_of:
+        lines = lines_of.read(SAMPLE // 4).split("\n")[:_TITLE_LINES]
     for (number, line), separator in product(enumerate(lines, 1), ",;\t|"):
         names = _cells(next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
         if columns.place(names):
@@ -71,13 +74,19 @@ def rows(path: Path, found: Header) -> Iterator[list[str]]:
             for row in map(_cells, reader):
                 if any(row[width:]):
                     raise csv.Error(f"it has {len(row)} cells, and the header has {width}")
-                if any(row) and row != found.names:  # joined files repeat their header
+                # Joined files repeat their header.
+                if any(row) and row != found.names and not _is_aside(row):
                     yield row[:width] + [""] * (width - len(row))
         except csv.Error as error:
             raise SwathError(
                 f"Line {found.line + reader.line_num} cannot be read: {error}. Put double quotes "
                 f"around each value that holds a {found.separator!r}."
             ) from None
+
+
+def _is_aside(row: list[str]) -> bool:
+    """A sum or a comment."""
+    return row[0].casefold() in ("total", "합계") or (row[0].startswith("#") and not any(row[1:]))
 
 
 def _cells(row: list[str]) -> list[str]:

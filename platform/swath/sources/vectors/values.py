@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -37,7 +36,7 @@ def distinct(column: pa.Array, name: str, read: Callable[[str], T]) -> tuple[lis
         raise SwathError(
             f"Its column '{name}' holds lists or objects. Give it plain values."
         ) from None
-    cells = (" ".join(cell.split()) for cell in encoded.dictionary.to_pylist())
+    cells = (" ".join(cell.replace("\0", " ").split()) for cell in encoded.dictionary.to_pylist())
     try:
         found = [None if cell.casefold() in _MISSING else read(cell) for cell in cells]
     except ValueError as error:
@@ -63,8 +62,6 @@ def _number(cell: str, degrees: bool) -> float:
     try:
         return float(text)
     except ValueError:
-        if cell.casefold().startswith(("total", "합계", "#")):  # a sum or a comment, not a feature
-            return math.nan
         raise ValueError(f"'{cell[:40]}' is not a plain number. Write it as -12.0365.") from None
 
 

@@ -1,0 +1,47 @@
+from datetime import date
+
+import pyogrio
+import pytest
+import shapely
+
+from swath.export import vector as export
+from tests import make
+from tests.make_vectors import square, stored, text, vector
+
+SHAPES = [square(), shapely.MultiPolygon([square(200), square(400)]), square(600)]
+COLUMNS = {
+    "fid": ["a", "a", "b"],
+    "bbox": [1, 2, 3],
+    "crop": ["벼", "wheat", None],
+    "from": [date(2019, 9, 1), None, None],
+}
+
+
+@pytest.fixture
+def item(ws, tmp_path):
+    return ws.ingest(vector(tmp_path / "a.parquet", SHAPES, COLUMNS), "labels").items[0]
+
+
+@pytest.mark.parametrize("name", ["out.gpkg", "out.parquet", "final!.gpkg"])
+def test_an_export_is_marked_and_ingests_as_the_same_labels(ws, item, tmp_path, name):
+    (path := tmp_path / name).touch()
+    export.write(ws.root, item, path, "mark")
+    assert export.mark_of(path) == "mark"
+    (again,) = ws.ingest(path, "again").items
+    assert again.properties["swath:class_stats"] == item.properties["swath:class_stats"]
+    before, after = stored(ws, item), stored(ws, again)
+    assert shapely.equals(shapely.from_wkb(after["geometry"]), SHAPES).all()
+    assert all(after[name] == before[name] for name in before if name != "geometry")
+
+
+def test_gdal_reads_a_geopackage_of_one_type(ws, item, tmp_path):
+    export.write(ws.root, item, tmp_path / "out.gpkg", "mark")
+    meta, table = pyogrio.read_arrow(tmp_path / "out.gpkg")
+    assert (meta["crs"], meta["geometry_type"]) == (make.CRS, "MultiPolygon")
+    assert table["swath_class_name"].to_pylist() == COLUMNS["crop"]
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".parquet"])
+def test_other_files_have_no_mark(tmp_path, suffix):
+    assert export.mark_of(vector(tmp_path / f"a{suffix}", SHAPES, {"crop": [1, 2, 3]})) is None
+    assert export.mark_of(text(tmp_path / f"b{suffix}", "notes")) is None
