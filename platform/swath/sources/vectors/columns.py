@@ -57,6 +57,10 @@ def place(names: Sequence[str]) -> Place | None:
     return None
 
 
+def dated(names: Sequence[str]) -> list[str]:
+    return _matching(f"{_FROM}|{_TO}|{_YEAR}", names)
+
+
 def when(names: Sequence[str]) -> tuple[str | None, ...]:
     """The columns of the first day, the last day and the year. Swath's own exports have theirs."""
     found = [

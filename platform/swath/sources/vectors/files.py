@@ -64,6 +64,8 @@ def layers_of(file: VectorFile) -> tuple[list[Layer], list[str]]:
             notes.append(f"Passed over its layer '{table.layer}', which has no class column.")
             continue
         when = (None,) * 3 if settings.datetime else columns.when(table.schema.names)
+        if settings.datetime and (own := columns.dated(table.schema.names)):
+            notes.append(f"--datetime takes the place of its columns {', '.join(own)}.")
         try:
             dating = _dating(file, table)
         except SwathError:
