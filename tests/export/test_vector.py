@@ -28,6 +28,7 @@ def test_an_export_is_marked_and_ingests_as_the_same_labels(ws, item, tmp_path, 
     export.write(ws.root, item, path, "mark")
     assert export.mark_of(path) == "mark"
     (again,) = ws.ingest(path, "again").items
+    assert {it.name for it in tmp_path.iterdir()} == {"a.parquet", "workspace", name}
     assert again.properties["swath:class_stats"] == item.properties["swath:class_stats"]
     before, after = stored(ws, item), stored(ws, again)
     assert shapely.equals(shapely.from_wkb(after["geometry"]), SHAPES).all()

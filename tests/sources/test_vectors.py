@@ -187,7 +187,7 @@ def test_each_layer_is_an_item_and_goes_when_the_file_drops_it(ws, tmp_path):
     assert [item.id[:11] for item in report.items] == ["labels_2019", "labels_2020"]
     assert "'boundary'" in report.notes[0]
     path.unlink()
-    vector(path, SHAPES[:1], {"crop": ["벼"]}, layer="parcels")
+    vector(path, SHAPES[:1], {"crop": ["벼"]}, layer='the "parcels"')
     ws.ingest(path, "labels")
     assert [stats(item) for item in ws.search("labels")] == [{"벼": 1}]
 
@@ -267,7 +267,9 @@ def test_dates_are_read_as_people_write_them(ws, tmp_path, header, cells, first,
 def test_labels_are_dated_by_the_option_else_their_rows_else_their_name(ws, tmp_path):
     path = text(tmp_path / "a_2018-19.csv", "lon,lat,label,year", "1,1,a,2015", "1,2,a,")
     assert stored(ws, one(ws, path))["swath_year"] == [2015, 2019]
-    assert stored(ws, one(ws, path, datetime="2021"))["swath_year"] == [2021, 2021]
+    report = ws.ingest(path, "labels", datetime="2021")
+    assert stored(ws, report.items[0])["swath_year"] == [2021, 2021]
+    assert report.notes[0].endswith("takes the place of its columns year.")
     assert len(ws.search("labels")) == 2
     plain = text(tmp_path / "b.csv", "lon,lat,label", "1,1,a")
     assert one(ws, plain).properties["swath:validity"] == "always"

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import shutil
-import warnings
+import sqlite3
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -97,10 +99,11 @@ def mark_of(path: Path) -> str | None:
     try:
         if path.suffix.lower() != ".gpkg":
             return (pq.read_metadata(path).metadata or {}).get(_MARK.encode(), b"").decode() or None
-        with warnings.catch_warnings(action="ignore"):
-            # A layer that the user has added makes it theirs.
-            if len(pyogrio.list_layers(name := features.gdal_name(path))) != 1:
-                return None
-            return (pyogrio.read_info(name)["dataset_metadata"] or {}).get(_MARK)
-    except (pa.ArrowException, OSError, DataSourceError, DataLayerError):
+        # GDAL would leave an .aux.xml file beside one whose metadata it has read.
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as file:
+            layers = file.execute("select 1 from gpkg_contents").fetchall()
+            metadata = str(file.execute("select metadata from gpkg_metadata").fetchall())
+    except (pa.ArrowException, OSError, sqlite3.Error):
         return None
+    found = re.search(rf'key="{_MARK}">(\w+)<', metadata)
+    return found[1] if found and len(layers) == 1 else None  # a layer more makes it the user's

@@ -156,9 +156,3 @@ def paint(shapes: Array, codes: Array, out: Array, conflict: Array) -> None:
 def _as_geojson(polygons: Array) -> list[object]:
     """Several times as fast as each polygon's own `__geo_interface__`."""
     return json.loads(f"[{','.join(shapely.to_geojson(polygons))}]")
-
-
-def gdal_name(path: Path) -> str:
-    """pyogrio takes a `!` for the end of an archive's name, except in a path of GDAL's own."""
-    name = str(path.absolute())
-    return f"/vsisubfile/0,{name}" if "!" in name else name

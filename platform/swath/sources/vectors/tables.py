@@ -23,7 +23,6 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from swath.sources.vectors import GEOJSON, PARQUET, TEXT, columns, text, values
-from swath.store import features
 from swath.store.features import BATCH
 from swath.store.grids import Array
 from swath_catalog.errors import SwathError
@@ -162,7 +161,7 @@ def _gdal(path: Path, suffix: str) -> list[Table]:
     # GDAL goes by content, and some of its formats name other files to read.
     if not head.startswith(_SIGNATURES.get(suffix, b"")):
         raise SwathError(f"It is damaged, or not a {suffix} file. Export or copy it again.")
-    name, keywords = features.gdal_name(path), {}
+    name, keywords = _gdal_name(path), {}
     if suffix in GEOJSON:
         name = f"GeoJSON{'Seq' * (suffix == '.geojsonl')}:{path.absolute()}"
         keywords = {} if suffix == ".geojsonl" else {"DATE_AS_STRING": "YES"}
@@ -177,16 +176,28 @@ def _gdal(path: Path, suffix: str) -> list[Table]:
         with _stream(name, layer, keywords) as (meta, stream):
             schema = pa.schema(map(stream.schema.field, _attributes(meta, stream.schema)))
         by_custom = suffix in GEOJSON and not re.search(rb'"crs"\s*:\s*\{', head)
-        count = 0
-        if suffix not in GEOJSON:
-            with _quietly():
-                count = pyogrio.read_info(name, layer, **keywords)["features"]
+        count = 0 if suffix in GEOJSON else _count(name, layer, keywords)
         crs = meta["crs"]
         if by_custom or (crs and pyproj.CRS(crs).name.lower().startswith("undefined")):
             crs = None
         read = partial(_gdal_batches, name, layer, keywords)
         tables.append(Table(layer, schema, read, crs, by_custom, count))
     return tables
+
+
+def _gdal_name(path: Path) -> str:
+    """pyogrio takes a `!` for the end of an archive's name, except in a path of GDAL's own."""
+    name = str(path.absolute())
+    return f"/vsisubfile/0,{name}" if "!" in name else name
+
+
+def _count(name: str, layer: str | None, keywords: dict[str, str]) -> int:
+    with _quietly():
+        if layer is None:
+            return pyogrio.read_info(name, **keywords)["features"]
+        # `read_info` would leave an .aux.xml file beside a GeoPackage that has metadata.
+        quoted = layer.replace('"', '""')
+        return pyogrio.raw.read(name, sql=f'select count(*) from "{quoted}"')[3][0][0]
 
 
 def _shapefile_encoding(path: Path, head: bytes) -> dict[str, str]:
