@@ -1,5 +1,7 @@
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from datetime import date
 from itertools import count
 
@@ -364,3 +366,15 @@ def test_real_samples_have_their_published_counts(ws, data):
     sinop = one(ws, data / "crops/sinop/samples.csv")
     assert stats(sinop) == {"Soy_Corn": 8, "Pasture": 4, "Forest": 3, "Cerrado": 3}
     assert f"{sinop.datetime:%F}/{sinop.end_datetime:%F}" == "2013-09-14/2014-08-29"
+
+
+def test_a_geopackage_is_read_once_it_is_closed_and_nothing_is_left_beside_it(ws, tmp_path):
+    path = vector(tmp_path / "in/a.gpkg", SHAPES, CROPS, dataset_metadata={"by": "me"})
+    with closing(sqlite3.connect(path, isolation_level=None)) as editor:
+        editor.execute("pragma journal_mode = wal")
+        editor.execute("delete from a where parcel = '008'")
+        with pytest.raises(SwathError, match="Close it"):
+            ws.ingest(path, "labels")
+    path = shutil.copy(path, tmp_path / "closed.gpkg")
+    assert stats(one(ws, path)) == {"벼": 2}
+    assert list(tmp_path.glob("closed*")) == [path]

@@ -87,7 +87,7 @@ def _geopackage(
             geometry_name=GEOMETRY,
             geometry_type="Unknown" if others and not promote else kind,
             crs=crs,
-            dataset_metadata={_MARK: mark},
+            layer_metadata={_MARK: mark},
             layer_options={"FID": fid, "GEOMETRY_NAME": GEOMETRY},
         )
     except (DataSourceError, DataLayerError) as error:
@@ -99,7 +99,7 @@ def mark_of(path: Path) -> str | None:
     try:
         if path.suffix.lower() != ".gpkg":
             return (pq.read_metadata(path).metadata or {}).get(_MARK.encode(), b"").decode() or None
-        # GDAL would leave an .aux.xml file beside one whose metadata it has read.
+        # GDAL may leave an .aux.xml file beside a GeoPackage that it opens.
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as file:
             layers = file.execute("select 1 from gpkg_contents").fetchall()
             metadata = str(file.execute("select metadata from gpkg_metadata").fetchall())

@@ -53,9 +53,9 @@ def parts(path: Path) -> list[Path]:
     """The file, and those beside it that change what it means."""
     suffix = path.suffix.lower()
     others = {".shp": (".shx", ".dbf", ".prj", ".cpg"), ".csv": (".prj",)}.get(suffix, ())
-    found = [path, *filter(None, (_sidecar(path, other) for other in others))]
-    log = path.with_name(f"{path.name}-wal")  # edits that a GIS has not yet merged
-    return found + [log] * (log.is_file() and log.stat().st_size > 0)
+    if (log := path.with_name(f"{path.name}-wal")).is_file() and log.stat().st_size:
+        raise SwathError(f"Some of its edits are still in {log.name}. Close it in your GIS first.")
+    return [path, *filter(None, (_sidecar(path, other) for other in others))]
 
 
 def _sidecar(path: Path, suffix: str) -> Path | None:
@@ -176,7 +176,10 @@ def _gdal(path: Path, suffix: str) -> list[Table]:
         with _stream(name, layer, keywords) as (meta, stream):
             schema = pa.schema(map(stream.schema.field, _attributes(meta, stream.schema)))
         by_custom = suffix in GEOJSON and not re.search(rb'"crs"\s*:\s*\{', head)
-        count = 0 if suffix in GEOJSON else _count(name, layer, keywords)
+        with _quietly():
+            count = (
+                0 if suffix in GEOJSON else pyogrio.read_info(name, layer, **keywords)["features"]
+            )
         crs = meta["crs"]
         if by_custom or (crs and pyproj.CRS(crs).name.lower().startswith("undefined")):
             crs = None
@@ -186,18 +189,11 @@ def _gdal(path: Path, suffix: str) -> list[Table]:
 
 
 def _gdal_name(path: Path) -> str:
-    """pyogrio takes a `!` for the end of an archive's name, except in a path of GDAL's own."""
+    """As a part of itself, where pyogrio would take a `!` for the end of an archive's name, or
+    GDAL would leave an .aux.xml file beside a GeoPackage.
+    """
     name = str(path.absolute())
-    return f"/vsisubfile/0,{name}" if "!" in name else name
-
-
-def _count(name: str, layer: str | None, keywords: dict[str, str]) -> int:
-    with _quietly():
-        if layer is None:
-            return pyogrio.read_info(name, **keywords)["features"]
-        # `read_info` would leave an .aux.xml file beside a GeoPackage that has metadata.
-        quoted = layer.replace('"', '""')
-        return pyogrio.raw.read(name, sql=f'select count(*) from "{quoted}"')[3][0][0]
+    return f"/vsisubfile/0,{name}" if path.suffix.lower() == ".gpkg" or "!" in name else name
 
 
 def _shapefile_encoding(path: Path, head: bytes) -> dict[str, str]:
