@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -39,6 +40,7 @@ OWN = pa.schema(
     ]
 )
 _STRAIGHT = 1000  # metres: an edge this short stays straight, to centimetres, in another CRS
+CATCHING = threading.Lock()  # catching warnings, as `rasterize` does, is not thread-safe
 
 
 def writer(path: Path, attributes: pa.Schema, crs: str, types: Sequence[str]) -> pq.ParquetWriter:
@@ -141,7 +143,8 @@ def paint(shapes: Array, codes: Array, out: Array, conflict: Array) -> None:
     pairs = list(zip(outlines, codes[index][order].tolist(), strict=True))
     # The last shape wins, so the two orders give each pixel's greatest and least code.
     for ordered in (pairs, pairs[::-1]) if pairs else ():
-        burnt = rasterize(ordered, out.shape, transform=Affine.scale(2), dtype="uint16")
+        with CATCHING:
+            burnt = rasterize(ordered, out.shape, transform=Affine.scale(2), dtype="uint16")
         conflict |= (burnt != out) & (burnt != 0) & (out != 0)
         np.copyto(out, burnt, where=burnt != 0)
     cells = np.floor(shapely.get_coordinates(parts[dimensions == 0]))[:, ::-1]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import struct
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -23,7 +22,7 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from swath.sources.vectors import GEOJSON, PARQUET, TEXT, columns, text, values
-from swath.store.features import BATCH
+from swath.store.features import BATCH, CATCHING
 from swath.store.grids import Array
 from swath_catalog.errors import SwathError
 
@@ -34,7 +33,6 @@ _UNREADABLE = (
     *(DataSourceError, DataLayerError, pa.ArrowException, shapely.errors.ShapelyError),
     *(OSError, ValueError, struct.error),
 )
-_opening = threading.Lock()  # catching warnings is not thread-safe
 
 Batches = Iterator[tuple[pa.RecordBatch, Array]]  # attributes, and geometries or None
 
@@ -219,7 +217,7 @@ def _shapefile_encoding(path: Path, head: bytes) -> dict[str, str]:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """GDAL warns of what Swath drops anyway, such as measures."""
-    with _opening, warnings.catch_warnings(action="ignore"):
+    with CATCHING, warnings.catch_warnings(action="ignore"):
         yield
 
 
