@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from rasterio.enums import ColorInterp
 from rasterio.errors import RasterioError
 
 from swath import progress
-from swath.store import grids, preview
+from swath.store import grids, preview, threads
 from swath.store.geozarr import SHARD
 from swath.store.grids import Window
 from swath.store.raster import Layer
@@ -102,7 +101,7 @@ def write(item: Item, layers: Sequence[Layer], path: Path, mark: str) -> None:
 def mark_of(path: Path) -> str | None:
     """What `write` marked a file with, or None if it is not Swath's."""
     try:
-        with warnings.catch_warnings(action="ignore"), rasterio.open(path) as file:
+        with threads.quietly(), rasterio.open(path) as file:
             return file.tags().get(_MARK)
     except RasterioError:
         return None

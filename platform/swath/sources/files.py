@@ -38,7 +38,20 @@ _SIDECARS = (
         ".pngw",
         ".tifw",
     ),
-    *(".lax", ".shx", ".dbf", ".cpg", ".qix", ".sbn", ".sbx", ".shp.xml"),
+    *(
+        ".lax",
+        ".shx",
+        ".dbf",
+        ".cpg",
+        ".qix",
+        ".sbn",
+        ".sbx",
+        ".shp.xml",
+        ".qmd",
+        ".csvt",
+        "-wal",
+        "-shm",
+    ),
 )
 
 

@@ -92,4 +92,5 @@ def _place(
     elif clouds not in allowed and path.suffix.lower() in (".las", ".laz"):
         raise SwathError("It is a point cloud, which holds its own labels. Leave out --kind.")
     else:
-        result.batch.files[path] = allowed[-1]
+        tabular = vectors in allowed and path.suffix.lower() in vectors.SUFFIXES
+        result.batch.files[path] = vectors if tabular else allowed[-1]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +18,7 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 from shapely.affinity import translate
 
-from swath.store import grids
+from swath.store import grids, threads
 from swath.store.footprint import grid_footprint
 from swath.store.grids import LONLAT, Array, Window
 from swath_catalog.item import Item
@@ -40,7 +39,6 @@ OWN = pa.schema(
     ]
 )
 _STRAIGHT = 1000  # metres: an edge this short stays straight, to centimetres, in another CRS
-CATCHING = threading.Lock()  # catching warnings, as `rasterize` does, is not thread-safe
 
 
 def writer(path: Path, attributes: pa.Schema, crs: str, types: Sequence[str]) -> pq.ParquetWriter:
@@ -143,7 +141,7 @@ def paint(shapes: Array, codes: Array, out: Array, conflict: Array) -> None:
     pairs = list(zip(outlines, codes[index][order].tolist(), strict=True))
     # The last shape wins, so the two orders give each pixel's greatest and least code.
     for ordered in (pairs, pairs[::-1]) if pairs else ():
-        with CATCHING:
+        with threads.quietly():
             burnt = rasterize(ordered, out.shape, transform=Affine.scale(2), dtype="uint16")
         conflict |= (burnt != out) & (burnt != 0) & (out != 0)
         np.copyto(out, burnt, where=burnt != 0)

@@ -15,6 +15,7 @@ from affine import Affine
 from numpy.typing import NDArray
 from odc.geo.geobox import GeoBox
 
+from swath.store import threads
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Json
 
@@ -201,7 +202,8 @@ def burn(shape: shapely.Geometry, window: Window) -> Array:
     # GDAL takes an identity transform for none at all, so work at twice the scale.
     doubled = [shapely.transform(part, lambda points: points * 2) for part in parts]
     transform = Affine.scale(2) @ Affine.translation(window.col, window.row)
-    return geometry_mask(doubled, window.shape, transform, invert=True)
+    with threads.quietly():
+        return geometry_mask(doubled, window.shape, transform, invert=True)
 
 
 def pixel_areas(grid: GeoBox) -> Array:

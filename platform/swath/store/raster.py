@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +12,12 @@ import numpy as np
 from odc.geo.geobox import GeoBox
 
 from swath.store import arrays, geozarr, grids
-from swath.store.bands import Band, Category, Role, colours
+from swath.store.bands import Band, Role
 from swath.store.footprint import Region
 from swath.store.grids import Array, Window
 from swath.store.selection import select
 from swath_catalog.catalog import Catalog
+from swath_catalog.errors import SwathError
 from swath_catalog.geometry import bounds
 from swath_catalog.item import Item, Json, Kind
 from swath_catalog.times import Period
@@ -85,22 +86,16 @@ def open_all(
 ) -> list[Raster]:
     """The selected items of these kinds, in time order, and at least one."""
     items = select(catalog, collection, *kinds, region=region, period=period, filter=filter)
-    return [Raster.open(catalog.root, item) for item in items]
+    if not (found := [it for item in items if (it := Raster.open(catalog.root, item)).layers]):
+        raise SwathError(
+            f"'{collection}' holds polygons or points, which have no pixels. "
+            "Export them as .gpkg or .parquet."
+        )
+    return found
 
 
 def with_any(scenes: Iterable[Raster], names: Sequence[str]) -> list[Raster]:
     return [scene for scene in scenes if not scene.layers.keys().isdisjoint(names)]
-
-
-def categories(rasters: Iterable[Raster]) -> list[Category]:
-    """The classes of label rasters and maps, by code. A name outranks a bare code."""
-    listed = [c for it in rasters for layer in it.having("classes") for c in layer.band.classes]
-    ranked = sorted(listed, key=lambda category: category.name == str(category.value))
-    found = sorted({c.value: c for c in reversed(ranked)}.values(), key=lambda c: c.value)
-    if len({category.colour for category in found}) < len(found):  # each file chose its own
-        fresh = colours([category.value for category in found])
-        return [replace(c, colour=colour) for c, colour in zip(found, fresh, strict=True)]
-    return found
 
 
 def finest(candidates: Iterable[GeoBox]) -> GeoBox:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+_filters = threading.RLock()
 
 
 def _start() -> None:
@@ -22,6 +27,13 @@ _pool: ThreadPoolExecutor
 _start()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For calls that give or catch warnings, whose filters belong to the whole process."""
+    with _filters, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def each(work: Callable[[T], R], tasks: Sequence[T]) -> list[R]:

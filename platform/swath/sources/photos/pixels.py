@@ -19,9 +19,9 @@ from rasterio.errors import RasterioError
 
 from swath.jobs import SourceError
 from swath.sources.photos import exif, headers
-from swath.sources.rasters.gdal import quietly
 from swath.store.grids import Array
 from swath.store.photos import RGB, Layout
+from swath.store.threads import quietly
 
 MAX_PIXELS = 500_000_000
 MAX_SIDE = 65_535

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -53,13 +51,6 @@ _REMOTE = _LOCAL | {
     "GDAL_HTTP_LOW_SPEED_TIME": web.TIMEOUT,
     "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
 }
-_opening = threading.Lock()  # the warning filters belong to the whole process
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    with _opening, warnings.catch_warnings(action="ignore"):
-        yield
 
 
 @contextmanager
@@ -71,7 +62,7 @@ def opened(where: Path | Url, variable: str = "") -> Iterator[Dataset]:
                 file = _open_remote(where)
             else:
                 drivers = _SELF_CONTAINED if files.is_scratch(where) else None
-                with quietly():
+                with threads.quietly():
                     file = Dataset(variable or str(where.absolute()), driver=drivers)
             with file:
                 yield file

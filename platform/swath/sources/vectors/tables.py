@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import struct
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -22,8 +21,9 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from swath.sources.vectors import GEOJSON, PARQUET, TEXT, columns, text, values
-from swath.store.features import BATCH, CATCHING
+from swath.store.features import BATCH
 from swath.store.grids import Array
+from swath.store.threads import quietly
 from swath_catalog.errors import SwathError
 
 _SIGNATURES = {".gpkg": b"SQLite format 3", ".shp": b"\0\0\x27\x0a", ".fgb": b"fgb"}
@@ -167,14 +167,14 @@ def _gdal(path: Path, suffix: str) -> list[Table]:
         keywords = _shapefile_encoding(path, head)
     layers: list[str | None] = [None]
     if suffix == ".gpkg":
-        with _quietly():
+        with quietly():
             layers = [layer for layer, kind in pyogrio.list_layers(name) if kind]
     tables = []
     for layer in layers:
         with _stream(name, layer, keywords) as (meta, stream):
             schema = pa.schema(map(stream.schema.field, _attributes(meta, stream.schema)))
         by_custom = suffix in GEOJSON and not re.search(rb'"crs"\s*:\s*\{', head)
-        with _quietly():
+        with quietly():
             count = (
                 0 if suffix in GEOJSON else pyogrio.read_info(name, layer, **keywords)["features"]
             )
@@ -215,16 +215,9 @@ def _shapefile_encoding(path: Path, head: bytes) -> dict[str, str]:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """GDAL warns of what Swath drops anyway, such as measures."""
-    with CATCHING, warnings.catch_warnings(action="ignore"):
-        yield
-
-
-@contextmanager
 def _stream(name: str, layer: str | None, keywords: dict[str, str]) -> Iterator[tuple[Any, Any]]:
     with ExitStack() as stack:
-        with _quietly():
+        with quietly():
             opened = stack.enter_context(
                 pyogrio.raw.open_arrow(
                     name, layer, batch_size=BATCH, use_pyarrow=True, return_fids=True, **keywords
@@ -242,14 +235,14 @@ def _attributes(meta: Any, schema: pa.Schema) -> list[int]:
 def _gdal_batches(name: str, layer: str | None, keywords: dict[str, str]) -> Batches:
     with _stream(name, layer, keywords) as (meta, stream):
         while True:
-            with _quietly():
+            with quietly():
                 batch = next(iter(stream), None)
             if batch is None:
                 return
             try:
                 shapes = values.shapes(batch.columns[-1])
             except NotImplementedError:  # arcs, which GDAL turns into lines when read this way
-                with _quietly():
+                with quietly():
                     fids = batch.columns[0].to_numpy()
                     shapes = values.shapes(pa.array(pyogrio.raw.read(name, layer, fids=fids)[2]))
             yield batch.select(_attributes(meta, batch.schema)), shapes
