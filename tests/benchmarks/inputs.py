@@ -31,6 +31,25 @@ def scene(path, height, width, seed=0, *, driver="COG", border=False):
     return path
 
 
+def orthomosaic(path, side):
+    """RGBA in deflated strips, with a round outline, written a few rows at a time."""
+    rng = np.random.default_rng(0)
+    coarse = rng.integers(30, 220, (64, side // 16 + 1, 3), np.uint8)
+    ground = np.asarray(Image.fromarray(coarse).resize((side, 1000), Image.BILINEAR))
+    ground = np.moveaxis(ground + rng.integers(0, 6, ground.shape, np.uint8), -1, 0)
+    across = np.linspace(-1, 1, side, dtype=np.float32)
+    with rasterio.open(
+        path, "w", "GTiff", side, side, 4, "EPSG:32633", Affine(0.08, 0, 5e5, 0, -0.08, 5.1e6),
+        "uint8", photometric="rgb", alpha="yes", compress="deflate", zlevel=1, predictor=2,
+        bigtiff="yes", num_threads="all_cpus",
+    ) as file:  # fmt: skip
+        for top in range(0, side, 1000):
+            inside = across**2 + across[top : top + 1000, None] ** 2 < 1.3
+            rows = np.concatenate([ground[:, : len(inside)] * inside, [inside * np.uint8(255)]])
+            file.write(rows, window=((top, top + len(inside)), (0, side)))
+    return path
+
+
 def labels(path, like, size=256):
     with rasterio.open(like) as source:
         nir = source.read(4, window=((0, size), (0, size)))

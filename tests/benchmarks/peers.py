@@ -38,6 +38,38 @@ def rioxarray_to_zarr(paths, out, chunk, codecs="default", overviews=False):
         dask.compute(*work)
 
 
+def rioxarray_reprojected(path, out, chunk, way, grid, how):
+    """Onto the same grid, by each of the ways that rioxarray's users have."""
+    import odc.geo.xr  # noqa: F401
+    import rasterio
+    import rioxarray
+    import zarr
+    from rasterio.enums import Resampling
+    from rasterio.vrt import WarpedVRT
+
+    from swath.store.threads import CORES
+
+    chunks = {"band": -1, "y": chunk, "x": chunk}
+    target = {"transform": grid.affine, "resampling": Resampling[how]}
+    default = {"codec_pipeline.path": _PIPELINES["default"]}
+    with zarr.config.set(default), warnings.catch_warnings(action="ignore"):
+        array = rioxarray.open_rasterio(path, chunks=chunks, lock=False)
+        if way == "WarpedVRT":
+            size = {"width": grid.width, "height": grid.height}
+            with (
+                rasterio.open(path) as file,
+                WarpedVRT(file, crs=str(grid.crs), **size, **target) as vrt,
+            ):
+                array = rioxarray.open_rasterio(vrt, chunks=chunks, lock=False)
+        elif way == "odc-geo":
+            array = array.odc.reproject(grid, resampling=how, chunks=(chunk, chunk))
+        else:
+            array = array.rio.reproject(
+                str(grid.crs), shape=tuple(grid.shape), num_threads=CORES, **target
+            )
+        array.chunk(chunks).to_dataset(name="data").to_zarr(f"{out}/0.zarr")
+
+
 def rioxarray_stack(paths):
     import rioxarray
     import xarray

@@ -13,6 +13,7 @@ from swath import options
 from swath.jobs import BatchError, Failure, Plan, Planner, Report
 from swath.sources import archives, files, rasters, sorting, web
 from swath.sources.batch import Batch, Target, attempt
+from swath.sources.rasters import gdal
 from swath.sources.stac import api, assets, documents, index
 from swath.sources.stac.documents import Entry, Place
 from swath.sources.web import Remote, Url
@@ -44,9 +45,10 @@ def run(
     models = [it.grid for it in open_all(catalog, settings.like, *KINDS)] if settings.like else []
     ingest = _Ingest(Target(catalog, collection, settings, known, models), held, execute)
     texts = list(dict.fromkeys(map(str, sources)))
-    ingest.take(
-        [text for text in texts if not web.is_url(text)], map(Url, filter(web.is_url, texts))
-    )
+    with gdal.small_cache():
+        ingest.take(
+            [text for text in texts if not web.is_url(text)], map(Url, filter(web.is_url, texts))
+        )
     ingest.report.notes = list(dict.fromkeys(ingest.report.notes))
     if ingest.report.failed:
         raise BatchError(ingest.report)

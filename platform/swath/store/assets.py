@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from blake3 import blake3
 from swath_catalog.item import Item, Json, Key
 
 SOFTWARE = {"processing:software": {"swath": version("swath")}}
+_PREFIX = "1e20"  # of a multihash: BLAKE3, 32 bytes
 COG = "image/tiff; application=geotiff; profile=cloud-optimized"
 
 
@@ -48,15 +49,15 @@ def _remove(folder: Path) -> None:
 
 def checksum(path: Path) -> str:
     """BLAKE3 as a multihash. It is over three times as fast as SHA-256."""
-    with path.open("rb") as file:
-        return multihash(iter(partial(file.read, 1 << 20), b""))
+    with path.open("rb", buffering=0) as file:
+        return _PREFIX + hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[type-var]
 
 
 def multihash(pieces: Iterable[bytes]) -> str:
     digest = blake3()
     for piece in pieces:
         digest.update(piece)
-    return "1e20" + digest.hexdigest()
+    return _PREFIX + digest.hexdigest()
 
 
 def file_asset(root: Path, path: Path, media_type: str, *roles: str) -> Json:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -29,8 +30,9 @@ def draw_raster(layers: Mapping[str, Layer], path: Path) -> None:
     side = max(first.grid.height, first.grid.width)
     factor = next(factor for factor in geozarr.factors(first.grid) if side <= SIDE * factor)
     window = Window.of(geozarr.level_grid(first.grid, factor))
-    data = np.stack([layer.read(window, factor) for layer in shown], axis=-1)
-    valid = first.band.valid(data).all(axis=-1)
+    levels = np.stack([layer.read(window, factor) for layer in shown])
+    data = np.stack(list(levels), axis=-1)
+    valid = first.band.valid(levels).all(axis=0)
     if first.band.mask:
         valid &= layers[first.band.mask].read(window, factor) != 0
     rgb: Array
@@ -70,10 +72,11 @@ def colour_table(band: Band) -> dict[int, tuple[int, ...]]:
 
 def stretch(values: Array, valid: Array) -> Array:
     """From the 2nd to the 98th percentile, as 0 to 1."""
-    seen = values[valid]
+    seen = values.reshape(valid.size, -1) if valid.all() else values[valid]
     low, high = np.percentile(seen[:: len(seen) // 5000 + 1], [2, 98]) if seen.size else (0, 1)
     with np.errstate(all="ignore"):
-        return np.nan_to_num(np.clip((values - low) / ((high - low) or 1), 0, 1))
+        shares = (values - float(low)).astype(np.float32) / np.float32((high - low) or 1)
+        return np.fmin(np.fmax(shares, 0, out=shares), 1, out=shares)  # which turns NaN to 0
 
 
 def ramp(fractions: Array) -> Array:
@@ -86,4 +89,4 @@ def save(rgb: Array, valid: Array, path: Path) -> None:
     image = Image.fromarray(np.dstack([rgb.astype(np.uint8), valid.astype(np.uint8) * 255]))
     if (zoom := SIDE // 2 // max(image.size)) > 1:
         image = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
-    image.save(path, compress_level=1)
+    image.save(path, compress_level=1, compress_type=zlib.Z_RLE)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -32,8 +32,11 @@ class Layer:
     group: Path
     grid: GeoBox
     band: Band
+    held: dict[int, Array] = field(default_factory=dict, compare=False)  # levels just written
 
     def read(self, window: Window, factor: int = 1) -> Array:
+        if factor in self.held:
+            return self.held[factor][window.slices].copy()
         array = arrays.open_array(self.group / geozarr.node(factor, self.band.name))
         return np.asarray(array[window.slices])
 

@@ -17,6 +17,8 @@ from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
 from swath.store.raster import Layer
 
+_HELD = 512  # pixels a side of the levels that stay in memory, for the preview
+
 
 class RasterWriter:
     """Bands of one grid. `put` every window of `shards` once for each band, then `finish`."""
@@ -29,23 +31,23 @@ class RasterWriter:
         self._factors = geozarr.factors(grid)
         self._moments: dict[str, list[summary.Moments]] = {name: [] for name in self._bands}
         self._hulls: list[shapely.Geometry] = []
-        nodes = geozarr.nodes(grid, bands)
-        arrays.write_metadata(group, nodes)
-        self._arrays = {}
+        self._nodes = geozarr.nodes(grid, bands)
+        arrays.write_metadata(group, self._nodes)
+        self._layers = {band.name: Layer(group, grid, band) for band in bands}
         for factor in self._factors:
-            for axis, centres in geozarr.coordinates(geozarr.level_grid(grid, factor)).items():
+            level = geozarr.level_grid(grid, factor)
+            for axis, centres in geozarr.coordinates(level).items():
                 centres.astype("<f8").tofile(group / geozarr.node(factor, axis) / "c.0")
-            for name in self._bands:
-                node = geozarr.node(factor, name)
-                self._arrays[name, factor] = arrays.handle(group / node, nodes[node])
+            for band in bands if max(level.shape) <= _HELD else ():
+                self._layers[band.name].held[factor] = np.full(level.shape, band.fill, band.dtype)
 
     def put(self, name: str, window: Window, data: Array, mask: Array | None = None) -> None:
         """Write a shard and its part of the first overview. `mask` is 0 for missing pixels."""
         band = self._bands[name]
-        data = np.ascontiguousarray(data)
+        data = np.ascontiguousarray(data, band.dtype)
         if band.nodata is not None and data.flat[0] == band.nodata and (data == band.nodata).all():
             return  # what is not written reads as nodata
-        self._arrays[name, 1][window.slices] = data
+        self._write(name, 1, window, data)
         valid, moments = summary.scan(band, data, mask)
         if moments:
             self._moments[name].append(moments)
@@ -61,10 +63,9 @@ class RasterWriter:
             threads.each(lambda task: self._continue(*task), tasks)
         pixels = self.grid.height * self.grid.width
         return [
-            Layer(
-                self._group,
-                self.grid,
-                replace(band, statistics=summary.statistics(self._moments[name], pixels)),
+            replace(
+                self._layers[name],
+                band=replace(band, statistics=summary.statistics(self._moments[name], pixels)),
             )
             for name, band in self._bands.items()
         ]
@@ -75,10 +76,10 @@ class RasterWriter:
         return shapely.GeometryCollection(self._hulls).convex_hull
 
     def _continue(self, band: Band, finer: int, factor: int, window: Window) -> None:
-        data = np.asarray(self._arrays[band.name, finer][window.slices])
+        data = self._layers[band.name].read(window, finer)
         valid = band.valid(data)
         if band.mask:
-            valid &= self._arrays[band.mask, finer][window.slices] != 0
+            valid &= self._layers[band.mask].read(window, finer) != 0
         self._overview(band, finer, factor, window, data, None if valid.all() else valid)
 
     def _overview(
@@ -87,4 +88,12 @@ class RasterWriter:
         step = factor // finer
         small = summary.shrink(band, data, valid, step)
         window = Window(window.row // step, window.col // step, *small.shape)
-        self._arrays[band.name, factor][window.slices] = small
+        self._write(band.name, factor, window, small)
+
+    def _write(self, name: str, factor: int, window: Window, data: Array) -> None:
+        node = geozarr.node(factor, name)
+        height, width = self._nodes[node]["chunk_grid"]["configuration"]["chunk_shape"]
+        index = window.row // height, window.col // width
+        arrays.write_shard(self._group / node, self._nodes[node], index, data)
+        if (held := self._layers[name].held.get(factor)) is not None:
+            held[window.slices] = data

@@ -86,7 +86,9 @@ class RasterFile:
             ) from None
 
     def _read(self, window: Window) -> Iterator[Block]:
-        with gdal.opened(self.where, self.variable) as file:
+        # GDAL's threads pay on many tiles, and slow down strips.
+        parallel = not self.striped and max(self.placement.shape) > SHARD
+        with gdal.opened(self.where, self.variable, parallel=parallel) as file:
             conversion = self.conversion
             reader: Reader = partial(gdal.read, file, conversion.raw if conversion else self.bands)
             if conversion:

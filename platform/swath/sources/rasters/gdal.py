@@ -25,6 +25,7 @@ Reader = Callable[[Window], Iterator[Block]]
 
 MASK = 0  # the band number that stands for a file's own mask
 READ_BYTES = 256 << 20  # the most that one thread reads at once
+_CACHE = 48 << 20  # bytes for each thread
 
 # Formats that hold their own pixels. Others, such as VRT, could have a stranger's archive or
 # server read this machine's files.
@@ -41,8 +42,7 @@ _SELF_CONTAINED = [
     "SRTMHGT",
     "XYZ",
 ]
-_LOCAL = {"GDAL_NUM_THREADS": threads.CORES}
-_REMOTE = _LOCAL | {
+_REMOTE = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
     "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": "YES",
     "GDAL_HTTP_MAX_RETRY": web.RETRIES,
@@ -53,11 +53,17 @@ _REMOTE = _LOCAL | {
 }
 
 
+def small_cache() -> rasterio.Env:
+    """Each block is read once, and GDAL would fill a twentieth of the memory with them."""
+    return rasterio.Env(GDAL_CACHEMAX=threads.CORES * _CACHE)
+
+
 @contextmanager
-def opened(where: Path | Url, variable: str = "") -> Iterator[Dataset]:
+def opened(where: Path | Url, variable: str = "", *, parallel: bool = False) -> Iterator[Dataset]:
     """`variable` is GDAL's name for one of a file's several datasets."""
     try:
-        with rasterio.Env(**(_REMOTE if isinstance(where, Url) else _LOCAL)):
+        cores = threads.CORES if parallel else 1
+        with rasterio.Env(GDAL_NUM_THREADS=cores, **(_REMOTE if isinstance(where, Url) else {})):
             if isinstance(where, Url):
                 file = _open_remote(where)
             else:

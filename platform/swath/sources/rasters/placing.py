@@ -64,6 +64,8 @@ class Placement:
 
     def window_of(self, target: GeoBox) -> Window | None:
         """The file's own pixels that make up a grid, if they do."""
+        if target is self.grid and not self.to_file:
+            return self.whole
         if not (mapping := self.onto(target)):
             return None
         corners = [*(mapping @ (0, 0)), *(mapping @ (target.width, target.height))]
