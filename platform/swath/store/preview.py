@@ -41,11 +41,16 @@ def draw_raster(layers: Mapping[str, Layer], path: Path) -> None:
         lookup[list(table)] = [entry[:3] for entry in table.values()]
         rgb = lookup.take(np.where(valid, data[..., 0], 0).astype(int), axis=0, mode="clip")
     elif len(shown) == 3:
-        rgb = data if data.dtype == np.uint8 else stretch(data, valid) ** 0.6 * 255
+        rgb = data
+        if data.dtype != np.uint8:
+            light = [it.band.physical(level) for it, level in zip(shown, levels, strict=True)]
+            rgb = stretch(np.stack(light, axis=-1), valid) ** 0.6 * 255
     else:
         rgb = ramp(stretch(data[..., 0], valid))
-    step = -1 if first.grid.affine.e > 0 else 1  # north goes up
-    save(rgb[::step], valid[::step], path)
+    north_up = np.s_[
+        :: -1 if first.grid.affine.e > 0 else 1, :: -1 if first.grid.affine.a < 0 else 1
+    ]
+    save(rgb[north_up], valid[north_up], path)
 
 
 def draw_cloud(cloud: Cloud, path: Path) -> None:
