@@ -92,6 +92,26 @@ class Ingest(Step, options.Ingest):
         return workspace.ingest(**self.arguments())
 
 
+class Terrain(Step, options.Terrain):
+    collection: Name
+    to: Name
+
+    @property
+    def title(self) -> str:
+        return f"terrain {self.to}"
+
+    @property
+    def reads(self) -> dict[str, str]:
+        return {"collection": self.collection}
+
+    @property
+    def writes(self) -> str:
+        return self.to
+
+    def run(self, workspace: Workspace) -> Report:
+        return workspace.terrain(**self.arguments())
+
+
 class Train(Step, options.TrainCrops):
     stage: Annotated[Literal["crops"], options.AnyCase]
     collection: Name
@@ -174,6 +194,7 @@ class Export(Step):
 
 STEPS: dict[str, type[Step]] = {
     "ingest": Ingest,
+    "terrain": Terrain,
     "train": Train,
     "predict": Predict,
     "evaluate": Evaluate,

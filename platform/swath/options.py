@@ -13,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     FiniteFloat,
+    NonNegativeInt,
     PositiveInt,
     ValidationError,
     ValidationInfo,
@@ -149,6 +150,7 @@ class Selection(Options):
 
 
 class Ingest(Selection):
+    bbox_crs: Annotated[str, BeforeValidator(str), _crs_or("local")] | None = None
     kind: Annotated[Literal["raster", "points", "photos", "labels"], AnyCase] | None = None
     bands: Names | None = None
     scale: FiniteFloat | None = None
@@ -163,13 +165,17 @@ class Ingest(Selection):
     label_field: Annotated[str, Field(min_length=1)] | None = None
     pdal: Annotated[str, BeforeValidator(str)] | None = None
     class_names: Annotated[
-        dict[PositiveInt, Annotated[str, Field(min_length=1)]], BeforeValidator(_pairs)
+        dict[NonNegativeInt, Annotated[str, Field(min_length=1)]], BeforeValidator(_pairs)
     ] = {}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.class_names and self.kind != "labels" and not self.label_field:
-            raise ValueError("class_names: Only labels have classes. Set kind to labels.")
+        if self.class_names and self.kind not in ("labels", "points") and not self.label_field:
+            raise ValueError(
+                "class_names: Only labels and clouds have classes. Set kind to labels or points."
+            )
+        if 0 in self.class_names and self.kind == "labels":
+            raise ValueError("class_names: In labels, 0 means unlabelled. Name codes from 1 up.")
         if self.like and (self.crs or self.resolution):
             raise ValueError("like: It sets the CRS and the resolution. Leave those two out.")
         if self.kind == "labels" and (self.scale is not None or self.offset is not None):
@@ -177,6 +183,12 @@ class Ingest(Selection):
         if self.scale == 0:
             raise ValueError("scale: A scale of 0 would turn every value into the offset.")
         return self
+
+
+class Terrain(Selection):
+    resolution: Annotated[FiniteFloat, Field(gt=0)] = 1.0  # metres
+    ground: Codes = ()
+    ignore: Codes = ()
 
 
 class TrainCrops(Selection):

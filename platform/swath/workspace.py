@@ -148,17 +148,29 @@ class Workspace:
         columns: str | Sequence[str] | None = None,
         crs: str | int | None = None,
     ) -> pa.RecordBatchReader:
-        """The points inside a box, streamed: x, y, z and every other dimension."""
-        from swath.store import point_stream, selection
-        from swath.store.footprint import Region
-        from swath.store.points import Cloud
+        """The points inside a box, streamed: x, y, z and every other dimension.
 
-        region, period = Region.parse(bbox, bbox_crs), Period.parse(datetime)
+        For clouds with no place on Earth, a box has `bbox_crs="local"`.
+        """
+        from swath.store import point_stream, points, selection
+
+        region, period = points.region_of(bbox, bbox_crs), Period.parse(datetime)
         items = selection.select(self.catalog, collection, "points", period=period, filter=filter)
-        near = [item for item in items if not region or region.footprint.intersects(item.geometry)]
-        # An empty result still has the collection's columns.
-        clouds = [Cloud.open(self.root, item) for item in near or items[:1]]
+        clouds = point_stream.near(self.root, items, region)
         return point_stream.stream(clouds, region=region, columns=_listed(columns), crs=crs)
+
+    def terrain(self, collection: str, *, to: str, **settings: Any) -> Report:
+        """Write a raster of `dtm`, `dsm` and `chm` for each cloud, unless it is up to date.
+
+        `settings` are the options of `swath terrain`.
+        """
+        from swath import options
+        from swath.stages.terrain import planning
+
+        checked = options.Terrain.of(**settings)
+        return self._execute(
+            lambda _: planning.plan(self.catalog, collection, to, checked), "Gridding"
+        )
 
     def train(
         self,
@@ -237,7 +249,7 @@ class Workspace:
         bands: str | Sequence[str] | None = None,
         overwrite: bool = False,
     ) -> Exported:
-        """Write `COLLECTION` or `COLLECTION/ITEM` as COG (.tif) or as LAZ or LAS."""
+        """Write `COLLECTION` or `COLLECTION/ITEM` as COG (.tif), or as COPC, LAZ or LAS."""
         from swath.export import files
 
         items, path = self._named(name), Path(output).expanduser()

@@ -1,4 +1,4 @@
-"""Commands that train, run and score models."""
+"""Commands that derive items from others: models, their maps and scores, and terrain."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import typer
 
 from swath.cli import output
 from swath.cli.common import Bbox, BboxCrs, Collection, Datetime, Ignore, tell, workspace
+
+To = Annotated[str, typer.Option(metavar="NAME", help="The collection to write to.")]
 
 train = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -46,11 +48,30 @@ def crops(
     output.print_scores(report.items[0].properties)
 
 
+def terrain(
+    context: typer.Context,
+    collection: Collection,
+    to: To,
+    resolution: Annotated[
+        float | None, typer.Option(metavar="METRES", help="The pixel size. Default: 1.")
+    ] = None,
+    ground: Annotated[
+        str | None, typer.Option(metavar="2,9", help="The class codes of ground. Default: 2.")
+    ] = None,
+    ignore: Ignore = None,
+    bbox: Bbox = None,
+    bbox_crs: BboxCrs = None,
+    datetime: Datetime = None,
+) -> None:
+    """Make terrain, surface and canopy-height rasters from point clouds."""
+    tell(to, workspace(context).terrain(**context.params))
+
+
 def predict(
     context: typer.Context,
     model: Annotated[str, typer.Argument(metavar="MODEL")],
     collection: Collection,
-    to: Annotated[str, typer.Option(metavar="NAME", help="The collection to write to.")],
+    to: To,
     bbox: Bbox = None,
     bbox_crs: BboxCrs = None,
     datetime: Datetime = None,

@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 
 from swath import progress
-from swath.export import cog, laz
+from swath.export import cog, copc, laz
 from swath.store import raster
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, fingerprint
 
 _VERSION = 1
+_COPC = ".copc.laz"
 _FORMATS = {".tif": raster.KINDS, ".tiff": raster.KINDS, ".laz": ("points",), ".las": ("points",)}
 
 
@@ -39,10 +40,10 @@ class _File:
 
 def check_format(output: Path) -> tuple[str, ...]:
     """The kinds of item that a file of this name can hold."""
-    if output.suffix.lower() not in _FORMATS or output.name.lower().endswith(".copc.laz"):
+    if output.suffix.lower() not in _FORMATS:
         raise SwathError(
             f"Cannot export to '{output.name}'. End the name in .tif for rasters, "
-            "or in plain .laz or .las for points."
+            "or in .copc.laz, .laz or .las for points."
         )
     return _FORMATS[output.suffix.lower()]
 
@@ -90,8 +91,9 @@ def export(
                 result.written.append(file.path)
             advance(1)
     for name in retired:
-        pattern = glob.escape(_beside(output, name).stem) + "*" + output.suffix
-        result.removed += [path for path in output.parent.glob(pattern) if mark_of(path)]
+        stem, ending = _split(_beside(output, name))
+        earlier = output.parent.glob(f"{glob.escape(stem)}*{ending}")
+        result.removed += [path for path in earlier if _split(path)[1] == ending and mark_of(path)]
     for path in result.removed:
         path.unlink()
     return result
@@ -102,7 +104,10 @@ def _files(root: Path, item: Item, path: Path, bands: Sequence[str] | None) -> l
         return fingerprint("export", _VERSION, names, item.fingerprint)
 
     if item.kind == "points":
-        return [_File(path, mark([]), partial(laz.write, root, item))]
+        if bands:
+            raise SwathError("Point clouds are exported with every dimension. Leave out --bands.")
+        write = copc.write if path.name.lower().endswith(_COPC) else laz.write
+        return [_File(path, mark([]), partial(write, root, item))]
     return [
         _File(
             _beside(path, layers[0].band.name) if number else path,
@@ -113,8 +118,14 @@ def _files(root: Path, item: Item, path: Path, bands: Sequence[str] | None) -> l
     ]
 
 
+def _split(path: Path) -> tuple[str, str]:
+    length = len(_COPC if path.name.lower().endswith(_COPC) else path.suffix)
+    return path.name[:-length], path.name[-length:]
+
+
 def _beside(path: Path, word: str) -> Path:
-    return path.with_stem(f"{path.stem}_{word}")
+    stem, ending = _split(path)
+    return path.with_name(f"{stem}_{word}{ending}")
 
 
 def _replace(file: _File) -> None:

@@ -16,14 +16,19 @@ from swath_catalog.item import Item
 _USER = "swath"
 
 
-def write(root: Path, item: Item, path: Path, mark: str) -> None:
+def marked_header(root: Path, item: Item, mark: str) -> laspy.LasHeader:
     with laspy.open(root / item.assets["header"]["href"]) as template:
         header = template.header
     header.vlrs[:] = [vlr for vlr in header.vlrs if vlr.user_id != _USER]
     header.vlrs.append(laspy.VLR(_USER, 1, "Export fingerprint", mark.encode()))
+    return header
+
+
+def write(root: Path, item: Item, path: Path, mark: str) -> None:
+    header = marked_header(root, item, mark)
     channels: set[int] = set()
     with (
-        las_records.writing(path, header, header.evlrs or ()) as writer,
+        las_records.writing(path, header) as writer,
         progress.bar(item.id, item.properties["pc:count"]) as advance,
     ):
         for columns in Cloud.open(root, item).runs():

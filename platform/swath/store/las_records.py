@@ -1,4 +1,8 @@
-"""LAS point records as plain columns, and back, bit for bit."""
+"""LAS point records as plain columns, and back, bit for bit.
+
+Columns are as a point format stores them. A table has physical values, whatever the format:
+scales are applied, and `scan_angle` is in degrees.
+"""
 
 from __future__ import annotations
 
@@ -9,31 +13,76 @@ from pathlib import Path
 import laspy
 import numpy as np
 import pyproj
+from laspy.point.dims import COMPOSED_FIELDS
 from laspy.vlrs.known import WktCoordinateSystemVlr
 from laspy.vlrs.vlrlist import VLRList
 
+from swath.store import axes
 from swath.store.grids import Array
 from swath.store.points import Scaling
 
+Table = dict[str, Array]
 
-def to_columns(points: laspy.PackedPointRecord) -> dict[str, Array]:
-    """Bit fields are unpacked; nothing is scaled."""
-    whole = points.array.dtype.names
-    return {
-        name: points.array[name] if name in whole else np.asarray(points[name])
-        for name in points.point_format.dimension_names
-    }
+_ANGLE_STEP = 0.006  # degrees, from point format 6 on
+_BLOCK = 1 << 13  # records that stay in the processor's cache while their fields are parted
+
+
+def to_columns(records: Array, point_format: laspy.PointFormat, order: Array) -> dict[str, Array]:
+    """Of the records at these places. Bit fields are unpacked; nothing is scaled."""
+    kind = records.dtype
+    columns = {name: np.empty(len(order), kind[name]) for name in kind.names or ()}
+    opaque = records.view(f"V{kind.itemsize}")  # which NumPy copies whole, not field by field
+    for start in range(0, len(order), _BLOCK):
+        block = opaque.take(order[start : start + _BLOCK]).view(kind)
+        for name, column in columns.items():
+            column[start : start + _BLOCK] = block[name]
+    for packed, parts in COMPOSED_FIELDS[point_format.id].items():
+        for name, mask in parts:
+            columns[name] = (columns[packed] & mask) // (mask & -mask)
+    return {name: columns[name] for name in point_format.dimension_names}
 
 
 def empty_columns(header: laspy.LasHeader) -> dict[str, Array]:
-    return to_columns(laspy.PackedPointRecord.zeros(0, header.point_format))
+    point_format = header.point_format
+    return to_columns(np.empty(0, point_format.dtype()), point_format, np.arange(0))
 
 
 def from_columns(columns: Mapping[str, Array], header: laspy.LasHeader) -> laspy.PackedPointRecord:
+    """Coordinates that are kept as floating point are rounded to the header's scales."""
     points = laspy.PackedPointRecord.zeros(len(columns["X"]), header.point_format)
     for name, values in columns.items():
+        if name in ("X", "Y", "Z") and values.dtype.kind == "f":
+            axis = "XYZ".index(name)
+            values = np.rint((values - header.offsets[axis]) / header.scales[axis])
         (points.array if name in points.array.dtype.names else points)[name] = values
     return points
+
+
+def to_table(columns: Mapping[str, Array], scaled: Scaling) -> Table:
+    table = dict(columns)
+    for name, (scales, offsets) in scaled.items():
+        table[name] = table[name] * np.array(scales) + np.array(offsets)
+    if "scan_angle_rank" in table:
+        table["scan_angle"] = table.pop("scan_angle_rank").astype(np.float32)
+    else:
+        table["scan_angle"] = table["scan_angle"] * np.float32(_ANGLE_STEP)
+    return table
+
+
+def from_table(table: Mapping[str, Array], header: laspy.LasHeader) -> dict[str, Array]:
+    """The header's columns. What the table lacks is zero, and so is NaN among integers."""
+    scaled = {**scaling(header), "scan_angle": ([_ANGLE_STEP], [0.0])}
+    columns = {}
+    for name, sample in empty_columns(header).items():
+        values = table.get("scan_angle" if name == "scan_angle_rank" else name)
+        if values is None:
+            values = np.zeros((len(table["X"]), *sample.shape[1:]), sample.dtype)
+        elif name in scaled:
+            values = (values - np.array(scaled[name][1])) / np.array(scaled[name][0])
+        if values.dtype.kind == "f" and sample.dtype.kind != "f":
+            values = np.rint(np.nan_to_num(values))
+        columns[name] = values.astype(sample.dtype)
+    return columns
 
 
 def scaling(header: laspy.LasHeader) -> Scaling:
@@ -47,23 +96,50 @@ def scaling(header: laspy.LasHeader) -> Scaling:
     return found
 
 
+def extras(header: laspy.LasHeader) -> list[laspy.ExtraBytesParams]:
+    records = header.vlrs.get("ExtraBytesVlr")
+    missing = {
+        entry.format_name(): entry.no_data
+        for record in records
+        for entry in record.extra_bytes_structs
+        if entry.data_type
+    }
+    return [
+        laspy.ExtraBytesParams(
+            it.name, it.dtype, it.description, it.offsets, it.scales, missing.get(it.name)
+        )
+        for it in header.point_format.extra_dimensions
+    ]
+
+
+def reformat(header: laspy.LasHeader, number: int, extra: Sequence[laspy.ExtraBytesParams]) -> None:
+    """Give a header another point format and other extra dimensions."""
+    version = header.version if number == header.point_format.id else laspy.header.Version(1, 4)
+    header.set_version_and_point_format(version, laspy.PointFormat(number))
+    header.add_extra_dims(list(extra))
+
+
 def set_crs(header: laspy.LasHeader, crs: str) -> None:
     """As GeoTIFF keys where the format wants them and can hold the CRS, else as WKT 1."""
-    parsed = pyproj.CRS.from_user_input(crs)
-    header.vlrs[:] = [vlr for vlr in header.vlrs if vlr.user_id != "LASF_Projection"]
-    if header.point_format.id < 6 and crs.startswith("EPSG:") and not parsed.is_compound:
+    parsed = axes.parsed(crs)
+    for records in (header.vlrs, header.evlrs or []):
+        records[:] = [vlr for vlr in records if vlr.user_id not in ("LASF_Projection", "liblas")]
+    if header.point_format.id < 6 and crs.startswith("EPSG:") and not axes.has_heights(crs):
         header.add_crs(parsed)
-    else:
-        header.vlrs.append(WktCoordinateSystemVlr(parsed.to_wkt("WKT1_GDAL") or parsed.to_wkt()))
-        header.global_encoding.wkt = header.version.minor >= 4
+        header.global_encoding.wkt = False
+        return
+    try:
+        text = parsed.to_wkt("WKT1_GDAL")
+    except pyproj.exceptions.CRSError:  # such as one with ellipsoidal heights
+        text = parsed.to_wkt()
+    header.vlrs.append(WktCoordinateSystemVlr(text))
+    header.global_encoding.wkt = header.version.minor >= 4
 
 
 @contextmanager
-def writing(
-    path: Path, header: laspy.LasHeader, extended: Sequence[laspy.VLR]
-) -> Iterator[laspy.LasWriter]:
+def writing(path: Path, header: laspy.LasHeader) -> Iterator[laspy.LasWriter]:
     """A `.laz` path is compressed. The extended records follow the points."""
     with laspy.open(path, "w", header=header, encoding_errors="ignore") as writer:
         yield writer
-        if extended:
-            writer.write_evlrs(VLRList(extended))
+        if header.evlrs:
+            writer.write_evlrs(VLRList(header.evlrs))

@@ -4,17 +4,31 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from swath.store import grids, threads
+from swath.store import axes, grids, threads
 from swath.store.footprint import Region
 from swath.store.grids import Array
-from swath.store.points import Cloud
+from swath.store.points import Cloud, region_for
 from swath_catalog.errors import SwathError
+from swath_catalog.item import Item
 
 _AXES = {"x": "X", "y": "Y", "z": "Z"}  # coordinates, and the stored integers behind them
+
+
+def near(root: Path, items: Sequence[Item], region: Region | None) -> list[Cloud]:
+    """The clouds that may reach into the region, or else one: an empty result still has columns."""
+    if region and axes.is_local(region.crs):
+        found = [item for item in items if item.geometry.is_empty]
+    elif region:
+        items = [item for item in items if not item.geometry.is_empty] or items
+        found = [item for item in items if region.footprint.intersects(item.geometry)]
+    else:
+        found = list(items)
+    return [Cloud.open(root, item) for item in found or items[:1]]
 
 
 def stream(
@@ -24,15 +38,25 @@ def stream(
     columns: Sequence[str] | None = None,
     crs: str | int | None = None,
 ) -> pa.RecordBatchReader:
-    """Columns that a cloud lacks are null. x and y are in one CRS; z is as the source has it."""
+    """Columns that a cloud lacks are null. x and y are in one CRS, and z in its unit of height."""
     counts = Counter(cloud.crs for cloud in clouds)
     target = grids.canonical_crs(crs) if crs else max(sorted(counts), key=counts.__getitem__)
+    if counts.keys() != {target} and any(map(axes.is_local, (*counts, target))):
+        raise SwathError(
+            "Clouds with no place on Earth cannot be reprojected, or read with others. "
+            "Leave out crs, and choose one kind with a box or a filter."
+        )
+    regions = [region_for(region, cloud.crs) for cloud in clouds]
     schemas = [pa.schema(_fields(cloud)) for cloud in clouds]
     schema = pa.unify_schemas(schemas, promote_options="permissive")
     if missing := [name for name in columns or () if name not in schema.names]:
         raise SwathError(f"The clouds have no '{missing[0]}'. They have {', '.join(schema.names)}.")
     schema = pa.schema([schema.field(name) for name in columns or schema.names], {"crs": target})
-    batches = (batch for cloud in clouds for batch in _batches(cloud, schema, region, target))
+    batches = (
+        batch
+        for cloud, own in zip(clouds, regions, strict=True)
+        for batch in _batches(cloud, schema, own, target)
+    )
     return pa.RecordBatchReader.from_batches(schema, batches)
 
 
@@ -73,6 +97,9 @@ def _batch(
     def column(field: pa.Field) -> pa.Array:
         if field.name in ("x", "y"):
             return pa.array(x if field.name == "x" else y)
+        if field.name == "z":
+            factor = cloud.metres[2] / axes.units(crs)[1].size
+            return pa.array(cloud.physical("Z", span)[inside] * factor)
         if field.name not in dimensions:
             return pa.nulls(len(x), field.type)
         return _arrow(cloud.physical(dimensions[field.name], span)[inside]).cast(field.type)

@@ -11,7 +11,6 @@ from PIL import Image
 from swath.store import geozarr
 from swath.store.bands import Band
 from swath.store.grids import Array, Window
-from swath.store.points import Cloud
 from swath.store.raster import Layer
 
 SIDE = 512  # pixels at most
@@ -46,14 +45,9 @@ def draw_raster(layers: Mapping[str, Layer], path: Path) -> None:
     save(rgb[::step], valid[::step], path)
 
 
-def draw_cloud(cloud: Cloud, path: Path) -> None:
-    """Height from above, of a sample of the points."""
-    count = cloud.item.properties["pc:count"]
-    step = count // 400_000 + 1
-    x, y, z = (
-        np.concatenate([cloud.physical(axis, span)[::step].copy() for span in cloud.spans(None)])
-        for axis in "XYZ"
-    )
+def draw_cloud(sample: Array, path: Path) -> None:
+    """Height from above, of a sample of the points as rows of x, y and z."""
+    x, y, z = sample
     side = int(np.clip(len(x) ** 0.5 / 2.5, 16, SIDE - 1))
     cell = max(np.ptp(x), np.ptp(y)) / side or 1
     rows, cols = ((y.max() - y) / cell).astype(int), ((x - x.min()) / cell).astype(int)

@@ -1,204 +1,187 @@
-"""LAS and LAZ files: what they hold, and their points into the store."""
+"""LAS, LAZ and COPC files: opening them safely, and reading their records."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import timedelta
 from pathlib import Path
+from typing import BinaryIO
 
 import laspy
 import lazrs
 import numpy as np
-import shapely
+from laspy.copc import load_octree_for_query
+from laspy.vlrs.known import ExtraBytesStruct, ExtraBytesVlr
 
-from swath import options, progress
-from swath.jobs import SourceError
-from swath.sources import dates
-from swath.sources.clouds import las_header
-from swath.sources.dates import Dating
-from swath.sources.files import Source
-from swath.store import arrays, assets, grids, las_records, preview
-from swath.store.footprint import lonlat
-from swath.store.points import RUN, Cloud, PointWriter
-from swath_catalog.commit import Change
+from swath.sources.clouds import dimensions
+from swath.store.footprint import Region
+from swath.store.grids import Array
+from swath.store.points import RUN, touching
 from swath_catalog.errors import SwathError
-from swath_catalog.item import Item, Json, Key, fingerprint
 
-_VERSION = 1
-_UNREADABLE = laspy.LaspyException, lazrs.LazrsError, ValueError, EOFError, struct.error
-_ASPRS = {
-    **{0: "never classified", 1: "unclassified", 2: "ground", 3: "low vegetation"},
-    **{4: "medium vegetation", 5: "high vegetation", 6: "building", 7: "low noise", 9: "water"},
-    **{10: "rail", 11: "road surface", 17: "bridge deck", 18: "high noise"},
-}
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class LasFile:
-    source: Source
-    crs: str
-    assumed: bool  # whether the CRS comes from the option
-    dating: Dating
-    extent: tuple[float, ...]  # as the header has it
-
-    @property
-    def path(self) -> Path:
-        return self.source.path
-
-    @property
-    def id(self) -> str:
-        # The day a file was written says nothing of what it shows, so it stays out of the id.
-        day = "" if self.dating.origin == "file" else f"_{self.dating.start:%Y%m%d}"
-        return f"points{day}_{grids.place(self.crs, self.extent)}"
-
-    @property
-    def fingerprint(self) -> str:
-        when = (
-            None if self.dating.origin == "file" else [str(self.dating.start), str(self.dating.end)]
-        )
-        return fingerprint("ingest-points", _VERSION, [self.crs, when], self.source.checksum)
-
-    def corrects(self, item: Item) -> bool:
-        """Whether this is the file behind an item again, with points added or removed."""
-        (record,) = item.properties["swath:sources"]
-        if record["location"] != self.source.location:
-            return False
-        if grids.crs_from(item.properties) != self.crs:
-            return record["checksum"] == self.source.checksum  # under another --assume-crs
-        dated = "file" not in (self.dating.origin, record["dated_by"])
-        if dated and abs(item.datetime - self.dating.start) > timedelta(days=1):
-            return False
-        left, bottom, _, right, top, _ = item.properties["proj:bbox"]
-        old, new = shapely.box(left, bottom, right, top), shapely.box(*self.extent)
-        return (old & new).area > 0.5 * min(old.area, new.area)
+_UNREADABLE = (
+    *(laspy.LaspyException, lazrs.LazrsError, struct.error),
+    *(ValueError, EOFError, OverflowError, MemoryError),
+)
+_SAMPLE = 1000
+_RECORD, _EXTENDED_RECORD = 54, 60  # bytes of their headers
+_UNCHUNKED = 1  # LASzip's first compressor
 
 
-def probe(path: Path, settings: options.Ingest, known: Mapping[str, str]) -> LasFile:
-    with _open(path) as reader:
-        header = reader.header
-        if not header.point_count:
-            raise SwathError("It holds no points. Check the export that made it.")
-        declared = las_header.declared_crs(header)
-        if not (crs := declared or settings.assume_crs):
-            raise SwathError(
-                "It declares no usable CRS. Name one with --assume-crs, such as EPSG:2154."
-            )
-        dating = (
-            dates.from_option(settings.datetime)
-            or las_header.flown(reader)
-            or dates.from_text(path.stem, "name")
-            or las_header.written(header)
-            or dates.modified(path)
-        )
-    extent = tuple(map(float, (*header.mins[:2], *header.maxs[:2])))
-    source = Source.identify(path, [path], known)
-    return LasFile(source, grids.canonical_crs(crs), not declared, dating, extent)
-
-
-def write(root: Path, key: Key, file: LasFile, current: Item | None) -> Change:
-    with assets.fresh_folder(root, key) as folder:
-        group = folder / "points.zarr"
-        try:
-            header, extent, counts = _copy(file, group)
-            left, bottom, _, right, top, _ = extent
-            # A cloud of one point, or along one line, still needs a footprint with an area.
-            margin = float(abs(header.scales[:2]).max()) / 2
-            box = shapely.box(left - margin, bottom - margin, right + margin, top + margin)
-            footprint = lonlat(box, file.crs)
-            _save_header(header, file, template := folder / "header.las")
-        except SourceError:
-            raise
-        except SwathError as error:
-            raise SourceError(file.path, str(error)) from None
-        properties = {
-            **grids.crs_fields(file.crs),
-            **assets.SOFTWARE,
-            "proj:bbox": extent,
-            "pc:count": header.point_count,
-            "pc:type": "lidar",
-            "pc:schemas": _schemas(header),
-            "swath:dated_by": file.dating.origin,
-            "swath:sources": [file.source.record() | file.dating.record()],
-            "swath:class_stats": [
-                {"class": code, "name": _ASPRS.get(code, str(code)), "count": count}
-                for code, count in enumerate(counts)
-                if count
-            ],
-        }
-        href = group.relative_to(root).as_posix()
-        item = Item(
-            collection=key.collection,
-            id=key.id,
-            kind="points",
-            fingerprint=file.fingerprint,
-            geometry=footprint,
-            datetime=file.dating.start,
-            end_datetime=file.dating.end,
-            properties=properties,
-            assets={
-                "data": {"href": href, "type": arrays.MEDIA_TYPE, "roles": ["data"]},
-                "header": assets.file_asset(root, template, "application/vnd.las", "metadata"),
-            },
-        )
-        preview.draw_cloud(Cloud.open(root, item), picture := folder / "preview.png")
-        item.assets.update(assets.preview_asset(root, picture))
-    return Change.writing(item, current)
+def is_las(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"LASF" or path.suffix.lower() in (".las", ".laz")
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[laspy.LasReader]:
+def opened(path: Path) -> Iterator[laspy.LasReader]:
+    """The libraries allocate for whatever a header claims, so its claims are checked first."""
     try:
-        with laspy.open(path) as reader:
+        with path.open("rb") as file:
+            size = path.stat().st_size
+            _check_records(file.read(375), size)
+            file.seek(0)
+            reader = laspy.LasReader(file, closefd=False)
+            header = reader.header
+            dimensions.check_count(header.point_count)
+            if not header.point_count:
+                raise SwathError("It holds no points. Check the export that made it.")
+            if not (np.isfinite([header.scales, header.offsets]).all() and header.scales.all()):
+                raise ValueError("its scales or offsets are not usable")
+            if header.are_points_compressed:
+                room, chunk = _compressed_room(file, header, size)
+                if chunk > RUN:  # the parallel decoder would hold a whole chunk
+                    reader.laz_backend = laspy.LazBackend.Lazrs
+            else:
+                room = (size - header.offset_to_point_data) // header.point_format.size
+            if header.point_count > room:
+                raise EOFError(f"it declares {header.point_count:,} points, with room for {room:,}")
+            file.seek(header.offset_to_point_data)
+            _name_extra_bytes(header)
+            if header.version.minor == 0:  # laspy cannot write 1.0, and 1.1 has the same points
+                header.version = laspy.header.Version(1, 1)
             yield reader
     except BaseException as error:
-        # On some old and damaged files lazrs panics, with an exception that cannot be imported.
+        # On some damaged files lazrs panics, with an exception that cannot be imported.
         if not isinstance(error, _UNREADABLE) and type(error).__name__ != "PanicException":
             raise
         message = f"It is truncated, damaged or not LAS ({error}). Copy or export it again."
-        raise SourceError(path, message) from None
+        raise SwathError(message) from None
 
 
-def _copy(file: LasFile, group: Path) -> tuple[laspy.LasHeader, list[float], Sequence[int]]:
-    counts = np.zeros(256, np.int64)
-    with (
-        _open(file.path) as reader,
-        progress.bar(file.path.name, reader.header.point_count) as advance,
-    ):
-        header = reader.header
-        empty = las_records.empty_columns(header)
-        writer = PointWriter(group, header.point_count, empty, las_records.scaling(header))
-        for start in range(0, header.point_count, RUN):
-            wanted = min(RUN, header.point_count - start)
-            if len(points := reader.read_points(wanted)) < wanted:
-                raise EOFError(f"{start + len(points)} of {header.point_count} points are there")
-            columns = las_records.to_columns(points)
-            counts += np.bincount(columns["classification"], minlength=256)
-            writer.append(columns)
-            advance(wanted)
-    file.source.confirm()
-    return header, writer.finish(file.crs).ravel().tolist(), counts.tolist()
+def sample(reader: laspy.LasReader, *, both_ends: bool) -> Array:
+    """The first records, and perhaps the last."""
+    parts = [reader.read_points(_SAMPLE).array]
+    if both_ends and reader.header.point_count > 2 * _SAMPLE and not is_copc(reader.header):
+        reader.seek(reader.header.point_count - _SAMPLE)
+        parts.append(reader.read_points(_SAMPLE).array)
+    return np.concatenate(parts)
 
 
-def _save_header(header: laspy.LasHeader, file: LasFile, path: Path) -> None:
-    """A LAS file with no points keeps the scales, point format and records for export."""
-    # Changed in place: given a new list, laspy rewrites the records that name extra dimensions.
-    header.vlrs[:] = [vlr for vlr in header.vlrs if vlr.user_id != "copc"]
-    extended = [vlr for vlr in header.evlrs or () if vlr.user_id != "copc"]
-    if header.version.minor == 0:  # laspy cannot write 1.0, and 1.1 has the same points
-        header.version = laspy.header.Version(1, 1)
-    if file.assumed:
-        las_records.set_crs(header, file.crs)
-    with las_records.writing(path, header, extended):
-        pass
+def coordinates(records: Array, header: laspy.LasHeader) -> list[Array]:
+    return [records[axis] * header.scales[n] + header.offsets[n] for n, axis in enumerate("XYZ")]
 
 
-def _schemas(header: laspy.LasHeader) -> list[Json]:
-    kinds = {"f": "floating", "i": "signed", "u": "unsigned"}
-    empty = las_records.empty_columns(header)
-    return [
-        {"name": name, "size": values.itemsize, "type": kinds[values.dtype.kind]}
-        for name, values in empty.items()
-    ]
+def records(reader: laspy.LasReader, step: int = RUN) -> Iterator[Array]:
+    count = reader.header.point_count
+    for start in range(0, count, step):
+        wanted = min(step, count - start)
+        if len(points := reader.read_points(wanted)) < wanted:
+            raise EOFError(f"{start + len(points):,} of {count:,} points are there")
+        yield points.array
+
+
+def is_copc(header: laspy.LasHeader) -> bool:
+    return header.are_points_compressed and [vlr.user_id for vlr in header.vlrs[:1]] == ["copc"]
+
+
+def records_near(path: Path, header: laspy.LasHeader, region: Region, crs: str) -> Iterator[Array]:
+    """Those nodes of a COPC file that reach into the region."""
+    with path.open("rb") as file:
+        copc = laspy.CopcReader(file, close_fd=False)
+        nodes = load_octree_for_query(file, copc.copc_info, copc.root_page)
+        if sum(node.point_count for node in nodes) != header.point_count:
+            raise ValueError("its octree does not list all its points")
+        slack = abs(header.scales[:2])
+        low = np.array([node.bounds.mins[:2] for node in nodes]) - slack
+        high = np.array([node.bounds.maxs[:2] for node in nodes]) + slack
+        near = (nodes[n] for n in np.flatnonzero(touching(region, low, high, crs)))
+        for node in sorted((it for it in near if it.point_count), key=lambda it: it.offset):
+            file.seek(node.offset)
+            points = np.zeros(node.point_count, header.point_format.dtype())
+            lazrs.decompress_points_with_chunk_table(
+                file.read(node.byte_size),
+                copc.laszip_vlr.record_data,
+                points.view(np.uint8),
+                [(node.point_count, node.byte_size)],
+            )
+            yield points
+
+
+def _check_records(head: bytes, size: int) -> None:
+    if not head.startswith(b"LASF"):
+        raise ValueError("it does not begin with LASF")
+    header_size, start, count = struct.unpack_from("<HII", head, 94)
+    if not header_size + count * _RECORD <= start <= size:
+        raise ValueError("its header does not fit in it")
+    if head[25] >= 4:
+        start, count = struct.unpack_from("<QI", head, 235)
+        if count and start + count * _EXTENDED_RECORD > size:
+            raise ValueError("its last records are missing")
+
+
+def _compressed_room(file: BinaryIO, header: laspy.LasHeader, size: int) -> tuple[int, int]:
+    """The most points that its chunks can hold, and that one of them can."""
+    description = header.vlrs[header.vlrs.index("LasZipVlr")].record_data
+    (compressor,) = struct.unpack_from("<H", description)
+    if compressor == _UNCHUNKED:
+        raise SwathError(
+            "It was compressed by LASzip 1, whose format neither lazrs nor PDAL decodes. "
+            "Convert it with LAStools: laszip -i old.laz -o new.las"
+        )
+    file.seek(header.offset_to_point_data)
+    (table,) = struct.unpack("<q", file.read(8))
+    if table == -1:  # its writer could not seek back
+        file.seek(size - 8)
+        (table,) = struct.unpack("<q", file.read(8))
+    if not header.offset_to_point_data < table <= size - 8:
+        raise EOFError("its table of chunks is missing")
+    file.seek(table)
+    (chunks,) = struct.unpack("<4xI", file.read(8))
+    if chunks > 1 + size // header.point_format.size:  # each begins with a plain record
+        raise ValueError("its table of chunks is garbled")
+    file.seek(header.offset_to_point_data)
+    listed = lazrs.read_chunk_table(file, lazrs.LazVlr(description))
+    if sum(length for _, length in listed) > size:
+        raise ValueError("its table of chunks is garbled")
+    counts = [count for count, _ in listed]
+    return sum(counts), max(counts, default=0)
+
+
+def _name_extra_bytes(header: laspy.LasHeader) -> None:
+    """laspy reads only the first record that describes them, so the others are merged into it."""
+    found = [vlr for vlr in (*header.vlrs, *(header.evlrs or ())) if type(vlr) is ExtraBytesVlr]
+    if not found:
+        return
+    point_format = laspy.PointFormat(header.point_format.id)
+    entries: list[ExtraBytesStruct] = []
+    left = header.point_format.num_extra_bytes
+    for entry in (entry for vlr in found for entry in vlr.extra_bytes_structs):
+        if entry.dtype().itemsize > left:
+            break
+        left -= entry.dtype().itemsize
+        taken = [*point_format.dimension_names, "scan_angle", *(e.format_name() for e in entries)]
+        entry.name = dimensions.distinct(entry.format_name() or "unnamed", taken).encode()
+        entries.append(entry)
+    for records in (header.vlrs, header.evlrs or []):
+        records[:] = [vlr for vlr in records if type(vlr) is not ExtraBytesVlr]
+    found[0].extra_bytes_structs = entries
+    header.vlrs.append(found[0])
+    for extra in found[0].type_of_extra_dims():
+        point_format.add_extra_dimension(extra)
+    if left:
+        point_format.add_extra_dimension(
+            laspy.ExtraBytesParams("ExtraBytes", np.dtype(f"{left}u1"))
+        )
+    header.point_format.dimensions[:] = point_format.dimensions

@@ -1,0 +1,221 @@
+"""The points of one file into the store, and their item."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import laspy
+import numpy as np
+
+from swath import progress
+from swath.jobs import SourceError
+from swath.sources.clouds import edits, las, packing
+from swath.sources.clouds.file import CloudFile, bounds_of, footprint
+from swath.sources.clouds.filters import Filters
+from swath.store import arrays, assets, axes, grids, las_records, preview
+from swath.store.grids import Array
+from swath.store.las_records import Table
+from swath.store.points import RUN, PointWriter, Scaling, curve_order
+from swath_catalog.commit import Change
+from swath_catalog.errors import SwathError
+from swath_catalog.item import Item, Json, Key, fingerprint
+
+_VERSION = 2
+_ASPRS = {
+    **{0: "never classified", 1: "unclassified", 2: "ground", 3: "low vegetation"},
+    **{4: "medium vegetation", 5: "high vegetation", 6: "building", 7: "low noise", 9: "water"},
+    **{10: "rail", 11: "road surface", 17: "bridge deck", 18: "high noise"},
+}
+_UNSTATED_PRECISION = 1e-6  # metres, for formats with no scale
+_TYPES = {"f": "floating", "i": "signed", "u": "unsigned"}
+
+
+@dataclass(frozen=True, slots=True)
+class _Points:
+    """Ready to be stored."""
+
+    header: laspy.LasHeader
+    crs: str
+    scaling: Scaling
+    count: int | None
+    runs: Iterator[Array]
+    columns: Callable[[Array, Array], dict[str, Array]]  # of a run's records, in a given order
+
+
+def fingerprint_of(file: CloudFile, filters: Filters | None) -> str:
+    settings, dating = file.settings, file.dating
+    parameters = {
+        "crs": [file.crs, settings.crs],
+        "when": None if dating.origin == "file" else [str(dating.start), str(dating.end)],
+        "box": file.box,
+        "classes": [settings.label_field, settings.class_names],
+        "filters": filters.content if filters else None,
+    }
+    return fingerprint("ingest-points", _VERSION, parameters, file.source.checksum)
+
+
+def write(
+    root: Path, key: Key, file: CloudFile, filters: Filters | None, current: Item | None
+) -> Change:
+    with assets.fresh_folder(root, key) as folder:
+        group, template = folder / "points.zarr", folder / "header.las"
+        try:
+            with ExitStack() as stack:
+                points = _prepare(file, filters, folder, stack)
+                writer = PointWriter(group, points.scaling)
+                measures = _store(points, writer, file)
+            file.source.confirm()
+            bounds = writer.finish(points.crs)
+            outline = footprint(bounds, points.crs)
+        except SourceError:
+            raise
+        except SwathError as error:
+            raise SourceError(file.path, str(error)) from None
+        _save_header(points.header, template)
+        preview.draw_cloud(writer.sample, picture := folder / "preview.png")
+        sources = [file.source, *(filters.sources if filters else ())]
+        applied = {
+            "swath:box": file.box,
+            "swath:label_field": file.settings.label_field,
+            "swath:filters": filters and [stage["type"] for stage in filters.stages],
+        }
+        href = group.relative_to(root).as_posix()
+        item = Item(
+            collection=key.collection,
+            id=key.id,
+            kind="points",
+            fingerprint=fingerprint_of(file, filters),
+            geometry=outline,
+            datetime=file.dating.start,
+            end_datetime=file.dating.end,
+            properties={
+                **grids.crs_fields(points.crs),
+                **axes.fields(points.crs),
+                **assets.SOFTWARE,
+                **measures,
+                **{name: value for name, value in applied.items() if value},
+                "proj:bbox": bounds.ravel().tolist(),
+                "swath:dated_by": file.dating.origin,
+                "swath:sources": [source.record() | file.dating.record() for source in sources],
+            },
+            assets={
+                "data": {"href": href, "type": arrays.MEDIA_TYPE, "roles": ["data"]},
+                "header": assets.file_asset(root, template, "application/vnd.las", "metadata"),
+                **assets.preview_asset(root, picture),
+            },
+        )
+    return Change.writing(item, current)
+
+
+def _prepare(file: CloudFile, filters: Filters | None, folder: Path, stack: ExitStack) -> _Points:
+    """LAS records that no option changes are copied. All else goes by way of tables."""
+    settings, crs = file.settings, file.crs
+    target = settings.crs or ("utm" if axes.parsed(crs).is_geocentric else crs)
+    moves = target == "utm" or grids.canonical_crs(target) != crs
+    reader = stack.enter_context(las.opened(file.path)) if file.count else None
+    if reader and not (moves or filters or settings.label_field):
+        header = reader.header
+        if not file.declared:
+            las_records.set_crs(header, crs)
+        return _Points(
+            header,
+            crs,
+            las_records.scaling(header),
+            None if file.box else file.count,
+            _whole_runs(file.records(reader)),
+            lambda records, order: las_records.to_columns(records, header.point_format, order),
+        )
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
+    like = reader.header if reader else None
+    advance = stack.enter_context(progress.bar(f"Reading {file.path.name}", file.count))
+    tables = _counted(stack.enter_context(closing(file.tables())), advance)
+    if (first := next(tables, None)) is None:
+        raise SwathError("It holds no points. Check the export that made it.")
+    tables = chain([first], tables)
+    middle = (bounds_of(first) if file.bounds is None else file.bounds).mean(axis=0)
+    if moves:
+        crs = axes.utm(crs, *middle) if target == "utm" else grids.canonical_crs(target)
+        steps = abs(like.scales) * axes.metres(file.crs, 0) if like else [_UNSTATED_PRECISION]
+        reproject = edits.reprojection(file.crs, crs, min(steps))
+        tables, middle = map(reproject, tables), bounds_of(reproject(first)).mean(axis=0)
+    if filters:
+        tables, crs = filters.apply(tables, crs, scratch), filters.crs_after(crs, *middle[:2])
+    if field := settings.label_field:
+        tables = (edits.labelled(table, field) for table in tables)
+    if not (packed := packing.pack(tables, like, scratch / "points")):
+        raise SwathError("The filters leave none of its points. Check the pipeline file.")
+    las_records.set_crs(packed.header, crs)
+    spool = packed.spool
+    return _Points(packed.header, crs, packed.scaling, spool.count, spool.runs(), packed.columns)
+
+
+def _counted(tables: Iterable[Table], advance: Callable[[int], None]) -> Iterator[Table]:
+    for table in tables:
+        advance(len(table["X"]))
+        yield table
+
+
+def _whole_runs(parts: Iterable[Array]) -> Iterator[Array]:
+    held: list[Array] = []
+    for part in parts:
+        held.append(part)
+        while sum(map(len, held)) >= RUN:
+            joined = np.concatenate(held) if held[1:] else held[0]
+            held = [joined[RUN:]] if len(joined) > RUN else []
+            yield joined[:RUN]
+    if sum(map(len, held)):
+        yield np.concatenate(held) if held[1:] else held[0]
+
+
+def _store(points: _Points, writer: PointWriter, file: CloudFile) -> Json:
+    """Each run is sorted and written while the next is decoded. Gives what was measured."""
+    counts = np.zeros(256, np.int64)
+    schemas: Json = {}
+
+    def store(records: Array) -> None:
+        order = curve_order(records["X"], records["Y"])
+        writer.append(columns := points.columns(records, order), order)
+        counts[:] += np.bincount(columns["classification"], minlength=256)
+        for name, values in columns.items():
+            schemas[name] = {
+                "name": name,
+                "size": values.itemsize,
+                "type": _TYPES[values.dtype.kind],
+            }
+        advance(len(records))
+
+    with progress.bar(file.path.name, points.count) as advance, ThreadPoolExecutor(1) as behind:
+        storing = behind.submit(advance, 0)
+        for records in points.runs:
+            storing.result()
+            storing = behind.submit(store, records)
+        storing.result()
+    field = file.settings.label_field
+    # The codes of another field mean what their author meant.
+    standard = not field or field.lower().endswith("classification")
+    names = (_ASPRS if standard else {}) | file.settings.class_names
+    return {
+        "pc:count": writer.count,
+        "pc:type": "lidar",
+        "pc:schemas": list(schemas.values()),
+        "swath:class_stats": [
+            {"class": code, "name": names.get(code, str(code)), "count": count}
+            for code, count in enumerate(counts.tolist())
+            if count
+        ],
+    }
+
+
+def _save_header(header: laspy.LasHeader, path: Path) -> None:
+    """A LAS file with no points keeps the scales, point format and records for export."""
+    # Changed in place: given a new list, laspy rewrites the records that name extra dimensions.
+    for records in (header.vlrs, header.evlrs or []):
+        records[:] = [vlr for vlr in records if vlr.user_id != "copc"]
+    with las_records.writing(path, header):
+        pass

@@ -1,0 +1,1 @@
+"""Terrain, surface and canopy-height rasters from point clouds."""

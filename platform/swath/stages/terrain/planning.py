@@ -1,0 +1,94 @@
+"""The terrain step: an item for each cloud, read together with its neighbours."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+
+import shapely
+
+from swath import options
+from swath.jobs import Job, Plan
+from swath.stages.terrain import surfaces
+from swath.stages.terrain.sheet import Lattice, Sheet, ground_codes
+from swath.store import grids, selection
+from swath.store.footprint import Region, grid_footprint
+from swath_catalog.catalog import Catalog
+from swath_catalog.errors import SwathError
+from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
+from swath_catalog.times import Period
+
+_MOST_PIXELS = 10**10
+_SURVEY = timedelta(days=366)  # within which adjoining tiles are taken for one survey
+_REPEAT = 0.25  # of the smaller footprint: clouds of two days that share more are repeat surveys
+
+
+def plan(catalog: Catalog, collection: str, to: str, settings: options.Terrain) -> Plan:
+    stored = {item.id: item for item in catalog.current(check_name(to))}
+    if to in (MODELS, EVALUATIONS, collection) or not all(
+        item.inputs and (item.inputs[0].role, item.inputs[0].collection) == ("points", collection)
+        for item in stored.values()
+    ):
+        raise SwathError(
+            f"The collection '{to}' is not for the terrain of '{collection}'. "
+            "Choose another for --to."
+        )
+    region, period = Region.parse(settings.bbox, settings.bbox_crs), Period.parse(settings.datetime)
+    chosen = selection.select(catalog, collection, "points", region=region, period=period)
+    reasons = {item.id: why for item in chosen if (why := _unfit(item, settings))}
+    notes = [f"No terrain for {collection}/{name}: {why}" for name, why in reasons.items()]
+    if len(reasons) == len(chosen):
+        raise SwathError(notes[0])
+    clouds = [item for item in catalog.current(collection) if item.kind == "points"]
+    usable = {item.id for item in clouds} - reasons.keys()
+    result = Plan(notes=notes, retire=[i for i in stored.values() if i.inputs[0].id not in usable])
+    index = shapely.STRtree([item.geometry for item in clouds])
+    for cloud in (item for item in chosen if item.id in usable):
+        lattice = Lattice.under(cloud, settings.resolution)
+        around = surfaces.surroundings(lattice.window(cloud), settings.resolution)
+        near = [clouds[n] for n in index.query(grid_footprint(lattice.grid(around)), "intersects")]
+        sheet = Sheet(catalog.root, to, cloud, _neighbours(cloud, near), settings)
+        item = stored.get(sheet.id)
+        if item and item.fingerprint == sheet.fingerprint:
+            result.unchanged.append(item)
+        else:
+            result.jobs.append(Job(sheet.id, partial(sheet.write, item), exclusive=True))
+    return result
+
+
+def _unfit(cloud: Item, settings: options.Terrain) -> str | None:
+    if cloud.geometry.is_empty:
+        return "it has no place on Earth, which a raster needs. Ingest it with a CRS."
+    if not ground_codes(cloud, settings):
+        return (
+            "none of its points is classed as ground. Ingest it with --pdal and a pipeline of "
+            '[{"type": "filters.smrf"}], or name the codes of ground with --ground.'
+        )
+    height, width = Lattice.under(cloud, settings.resolution).window(cloud).shape
+    if height * width > _MOST_PIXELS:
+        return (
+            f"it would have {width:,} x {height:,} pixels, and the limit is {_MOST_PIXELS:,}. "
+            "Choose a coarser --resolution, or ingest it with --bbox to leave out stray points."
+        )
+    return None
+
+
+def _neighbours(cloud: Item, near: Sequence[Item]) -> list[Item]:
+    """The clouds of its survey: of its day, or else the nearest in time on ground of their own."""
+    crs, taken = grids.crs_from(cloud.properties), [cloud]
+    for item in sorted(near, key=lambda it: (abs(it.datetime - cloud.datetime), it.id)):
+        dated = "file" not in (it.properties["swath:dated_by"] for it in (item, cloud))
+        if item.id == cloud.id or grids.crs_from(item.properties) != crs:
+            continue
+        if dated and abs(item.datetime - cloud.datetime) > _SURVEY:
+            continue
+        if not any(_repeats(item, other) for other in taken):
+            taken.append(item)
+    return taken[1:]
+
+
+def _repeats(one: Item, other: Item) -> bool:
+    shared = (one.geometry & other.geometry).area
+    least = min(one.geometry.area, other.geometry.area)
+    return one.datetime.date() != other.datetime.date() and shared > _REPEAT * least
