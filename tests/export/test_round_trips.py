@@ -31,7 +31,8 @@ def assert_same_raster(source, exported):
 def assert_same_points(source, exported):
     one, other = laspy.read(source), laspy.read(exported)
     assert other.points.array.tobytes() == one.points.array.tobytes()
-    assert list(other.point_format.dimension_names) == list(one.point_format.dimension_names)
+    named = [name for name in one.point_format.dimension_names if name != "ExtraBytes"]
+    assert list(other.point_format.dimension_names)[: len(named)] == named
     assert [*other.header.scales, *other.header.offsets] == [
         *one.header.scales,
         *one.header.offsets,
@@ -136,7 +137,7 @@ def test_export_spares_the_files_of_others_and_does_not_rewrite_its_own(farm, co
     ("name", "output", "message"),
     [
         ("maps", "a.png", "End the name in .tif"),
-        ("lidar", "a.copc.laz", "plain .laz"),
+        ("maps", "a.copc.laz", "holds map"),
         ("lidar", "a.tif", "holds points"),
         ("maps/none", "a.tif", "no 'none' in the collection"),
     ],

@@ -17,34 +17,45 @@ from laspy.point.dims import COMPOSED_FIELDS
 from laspy.vlrs.known import WktCoordinateSystemVlr
 from laspy.vlrs.vlrlist import VLRList
 
-from swath.store import axes
+from swath.store import axes, threads
 from swath.store.grids import Array
 from swath.store.points import Scaling
 
 Table = dict[str, Array]
 
 _ANGLE_STEP = 0.006  # degrees, from point format 6 on
-_BLOCK = 1 << 13  # records that stay in the processor's cache while their fields are parted
+_BLOCK = 1 << 16  # records that stay in the processor's cache while their fields are parted
 
 
-def to_columns(records: Array, point_format: laspy.PointFormat, order: Array) -> dict[str, Array]:
-    """Of the records at these places. Bit fields are unpacked; nothing is scaled."""
-    kind = records.dtype
-    columns = {name: np.empty(len(order), kind[name]) for name in kind.names or ()}
-    opaque = records.view(f"V{kind.itemsize}")  # which NumPy copies whole, not field by field
-    for start in range(0, len(order), _BLOCK):
-        block = opaque.take(order[start : start + _BLOCK]).view(kind)
-        for name, column in columns.items():
-            column[start : start + _BLOCK] = block[name]
+def to_columns(
+    records: Array, point_format: laspy.PointFormat, order: Array | None = None
+) -> dict[str, Array]:
+    """Bit fields are unpacked; nothing is scaled. With an `order`, this uses every core."""
+    names = records.dtype.names or ()
+    columns = {name: records[name] for name in names} if order is None else _sorted(records, order)
     for packed, parts in COMPOSED_FIELDS[point_format.id].items():
         for name, mask in parts:
             columns[name] = (columns[packed] & mask) // (mask & -mask)
     return {name: columns[name] for name in point_format.dimension_names}
 
 
+def _sorted(records: Array, order: Array) -> dict[str, Array]:
+    kind = records.dtype
+    columns = {name: np.empty(len(order), kind[name]) for name in kind.names or ()}
+    opaque = records.view(f"V{kind.itemsize}")  # which NumPy copies whole, not field by field
+
+    def gather(span: slice) -> None:
+        block = opaque.take(order[span]).view(kind)
+        for name, column in columns.items():
+            column[span] = block[name]
+
+    threads.each(gather, [slice(start, start + _BLOCK) for start in range(0, len(order), _BLOCK)])
+    return columns
+
+
 def empty_columns(header: laspy.LasHeader) -> dict[str, Array]:
     point_format = header.point_format
-    return to_columns(np.empty(0, point_format.dtype()), point_format, np.arange(0))
+    return to_columns(np.empty(0, point_format.dtype()), point_format)
 
 
 def from_columns(columns: Mapping[str, Array], header: laspy.LasHeader) -> laspy.PackedPointRecord:

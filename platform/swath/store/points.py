@@ -58,7 +58,8 @@ class PointWriter:
         def write(name: str) -> None:
             path = self._paths[name]
             self._nodes[path]["shape"][0] = span.stop
-            arrays.handle(self._group / path, self._nodes[path])[span] = columns[name]
+            if columns[name].view(np.uint8).any():  # what is not written reads as zero
+                arrays.handle(self._group / path, self._nodes[path])[span] = columns[name]
 
         def physical(axis: str, values: Array) -> Array:
             (scale,), (offset,) = self._scaling[axis]
@@ -201,11 +202,17 @@ def curve_order(x: Array, y: Array) -> Array:
     # Percentiles, so that a stray point far away does not squeeze the rest into one cell.
     low, high = np.percentile([x[::step], y[::step]], [0.5, 99.5], axis=1)
     per_unit = np.float32(256 / ((high - low).max() or 1))
-    col, row = (
-        np.clip((axis - origin).astype(np.float32) * per_unit, 0, 255).astype(np.uint16)
-        for axis, origin in zip((x, y), low, strict=True)
-    )
-    return np.argsort(_hilbert_cells()[row << 8 | col], kind="stable")
+    curve, places = _hilbert_cells(), np.empty(len(x), np.uint16)
+
+    def locate(span: slice) -> None:
+        col, row = (
+            np.clip((axis[span] - origin).astype(np.float32) * per_unit, 0, 255).astype(np.uint16)
+            for axis, origin in zip((x, y), low, strict=True)
+        )
+        curve.take(row << 8 | col, out=places[span], mode="clip")
+
+    threads.each(locate, [slice(start, start + 4 * TILE) for start in range(0, len(x), 4 * TILE)])
+    return np.argsort(places, kind="stable")
 
 
 @cache

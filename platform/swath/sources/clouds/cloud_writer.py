@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain
@@ -118,8 +117,8 @@ def _prepare(file: CloudFile, filters: Filters | None, folder: Path, stack: Exit
     settings, crs = file.settings, file.crs
     target = settings.crs or ("utm" if axes.parsed(crs).is_geocentric else crs)
     moves = target == "utm" or grids.canonical_crs(target) != crs
-    reader = stack.enter_context(las.opened(file.path)) if file.count else None
-    if reader and not (moves or filters or settings.label_field):
+    if file.count and not (moves or filters or settings.label_field):
+        reader = stack.enter_context(las.opened(file.path))
         header = reader.header
         if not file.declared:
             las_records.set_crs(header, crs)
@@ -132,7 +131,7 @@ def _prepare(file: CloudFile, filters: Filters | None, folder: Path, stack: Exit
             lambda records, order: las_records.to_columns(records, header.point_format, order),
         )
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
-    like = reader.header if reader else None
+    like = las.header_of(file.path) if file.count else None
     advance = stack.enter_context(progress.bar(f"Reading {file.path.name}", file.count))
     tables = _counted(stack.enter_context(closing(file.tables())), advance)
     if (first := next(tables, None)) is None:
@@ -174,28 +173,16 @@ def _whole_runs(parts: Iterable[Array]) -> Iterator[Array]:
 
 
 def _store(points: _Points, writer: PointWriter, file: CloudFile) -> Json:
-    """Each run is sorted and written while the next is decoded. Gives what was measured."""
+    """Gives what was measured on the way."""
     counts = np.zeros(256, np.int64)
-    schemas: Json = {}
-
-    def store(records: Array) -> None:
-        order = curve_order(records["X"], records["Y"])
-        writer.append(columns := points.columns(records, order), order)
-        counts[:] += np.bincount(columns["classification"], minlength=256)
-        for name, values in columns.items():
-            schemas[name] = {
-                "name": name,
-                "size": values.itemsize,
-                "type": _TYPES[values.dtype.kind],
-            }
-        advance(len(records))
-
-    with progress.bar(file.path.name, points.count) as advance, ThreadPoolExecutor(1) as behind:
-        storing = behind.submit(advance, 0)
+    with progress.bar(file.path.name, points.count) as advance:
         for records in points.runs:
-            storing.result()
-            storing = behind.submit(store, records)
-        storing.result()
+            order = curve_order(records["X"], records["Y"])
+            writer.append(columns := points.columns(records, order), order)
+            counts += np.bincount(columns["classification"], minlength=256)
+            advance(len(records))
+    if not writer.count:
+        raise SwathError("None of its points lies in the box. Its header has the wrong bounds.")
     field = file.settings.label_field
     # The codes of another field mean what their author meant.
     standard = not field or field.lower().endswith("classification")
@@ -203,7 +190,10 @@ def _store(points: _Points, writer: PointWriter, file: CloudFile) -> Json:
     return {
         "pc:count": writer.count,
         "pc:type": "lidar",
-        "pc:schemas": list(schemas.values()),
+        "pc:schemas": [
+            {"name": name, "size": values.itemsize, "type": _TYPES[values.dtype.kind]}
+            for name, values in columns.items()
+        ],
         "swath:class_stats": [
             {"class": code, "name": names.get(code, str(code)), "count": count}
             for code, count in enumerate(counts.tolist())

@@ -82,9 +82,7 @@ class CloudFile:
             with las.opened(self.path) as reader:
                 header, scaling = reader.header, las_records.scaling(reader.header)
                 for part in filter(len, self.records(reader, points.RUN // 4)):
-                    columns = las_records.to_columns(
-                        part, header.point_format, np.arange(len(part))
-                    )
+                    columns = las_records.to_columns(part, header.point_format)
                     yield las_records.to_table(columns, scaling)
             return
         for table in self.text.tables() if self.text else pdal_process.tables(self.path):
@@ -146,6 +144,8 @@ def probe(path: Path, settings: options.Ingest, known: Mapping[str, str]) -> Clo
     else:
         text = TextFile.open(path)
     crs = declared or _undeclared(path, settings, header)
+    if text and not axes.is_local(crs):
+        text.check_heights(crs)
     if settings.crs and axes.is_local(crs):
         raise SwathError("It has no place on Earth, so it cannot be reprojected. Leave out --crs.")
     dating = (

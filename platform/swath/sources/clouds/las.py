@@ -70,8 +70,14 @@ def opened(path: Path) -> Iterator[laspy.LasReader]:
         raise SwathError(message) from None
 
 
+def header_of(path: Path) -> laspy.LasHeader:
+    with opened(path) as reader:
+        return reader.header
+
+
 def sample(reader: laspy.LasReader, *, both_ends: bool) -> Array:
     """The first records, and perhaps the last."""
+    reader.laz_backend = laspy.LazBackend.Lazrs  # the parallel one decodes whole chunks
     parts = [reader.read_points(_SAMPLE).array]
     if both_ends and reader.header.point_count > 2 * _SAMPLE and not is_copc(reader.header):
         reader.seek(reader.header.point_count - _SAMPLE)
@@ -84,12 +90,15 @@ def coordinates(records: Array, header: laspy.LasHeader) -> list[Array]:
 
 
 def records(reader: laspy.LasReader, step: int = RUN) -> Iterator[Array]:
-    count = reader.header.point_count
-    for start in range(0, count, step):
-        wanted = min(step, count - start)
-        if len(points := reader.read_points(wanted)) < wanted:
-            raise EOFError(f"{start + len(points):,} of {count:,} points are there")
-        yield points.array
+    header, source = reader.header, reader.point_source
+    for start in range(0, header.point_count, step):
+        # Filled in place, since laspy's own buffer takes a tenth as long to clear as to decode.
+        part = np.empty(min(step, header.point_count - start), header.point_format.dtype())
+        if header.are_points_compressed:
+            source.decompressor.decompress_many(part.view(np.uint8))
+        elif source.source.readinto(part.view(np.uint8)) < part.nbytes:
+            raise EOFError("its last points are missing")
+        yield part
 
 
 def is_copc(header: laspy.LasHeader) -> bool:
@@ -137,7 +146,7 @@ def _compressed_room(file: BinaryIO, header: laspy.LasHeader, size: int) -> tupl
     (compressor,) = struct.unpack_from("<H", description)
     if compressor == _UNCHUNKED:
         raise SwathError(
-            "It was compressed by LASzip 1, whose format neither lazrs nor PDAL decodes. "
+            "It is not damaged, but compressed by LASzip 1, which neither lazrs nor PDAL decodes. "
             "Convert it with LAStools: laszip -i old.laz -o new.las"
         )
     file.seek(header.offset_to_point_data)

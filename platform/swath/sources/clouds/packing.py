@@ -90,7 +90,8 @@ class _Range:
             low, high = (np.rint((it - dimension.offsets) / dimension.scales) for it in (low, high))
         elif not self.lattices:
             return False
-        return bool(np.all((low >= dimension.min) & (high <= dimension.max)))
+        limits = np.iinfo(dimension.dtype.base) if dimension.num_elements > 1 else dimension
+        return bool(np.all((low >= limits.min) & (high <= limits.max)))
 
 
 def _lies_on(values: Array, scale: float, offset: float) -> bool:

@@ -6,6 +6,7 @@ Each array is a line of JSON with its type and length, and then its bytes.
 import json
 import os
 import sys
+from pathlib import Path
 
 _POINTS = 1 << 18
 
@@ -13,6 +14,10 @@ _POINTS = 1 << 18
 def main() -> None:
     out = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a filter prints stays out of the points
+    # As activating the conda environment would: the wheels' own copies are of other versions.
+    for name, folder in (("PROJ_DATA", "proj"), ("GDAL_DATA", "gdal")):
+        if (path := Path(sys.prefix, "share", folder)).is_dir():
+            os.environ[name] = str(path)
     import pdal
 
     try:

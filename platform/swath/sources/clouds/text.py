@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 
 from swath.sources.clouds import dimensions, text_layout
 from swath.sources.clouds.text_layout import Layout
+from swath.store import axes
 from swath.store.grids import Array
 from swath.store.las_records import Table
 from swath_catalog.errors import SwathError
@@ -48,6 +50,16 @@ class TextFile:
     def _kept(self) -> list[str]:
         columns = zip(self.names, self.layout.columns, strict=True)
         return [name for name, values in columns if values is not None]
+
+    def check_heights(self, crs: str) -> None:
+        """A header can name a unit that the CRS does not have."""
+        name = (self.layout.header or self.names)[self.names.index("Z")]
+        feet = re.search(r"[(\[].*(ft|feet|foot)", name, re.IGNORECASE)
+        if feet and axes.units(crs)[1].matches(axes.METRE):
+            raise SwathError(
+                f"Its column '{name}' is in feet, and its CRS has heights in metres. "
+                "Give --assume-crs one with heights in feet, such as EPSG:26910+6360."
+            )
 
     def tables(self) -> Iterator[Table]:
         suffix = self.path.suffix.lower()

@@ -96,13 +96,17 @@ def sniff(path: Path, skip: int = 0) -> Layout | None:
     patterns = {n: _numeric(row, decimal) for n, row in enumerate(rows) if n >= skip and any(row)}
     if not (points := [n for n, pattern in patterns.items() if sum(pattern) >= 3]):
         return None
-    usual = mode(patterns[n][0] for n in points)
-    first = next(n for n in points if patterns[n][0] == usual)  # a title can hold numbers too
+    # A title can hold numbers too, and the first point can be broken.
+    usual, width = mode(patterns[n][0] for n in points), mode(len(rows[n]) for n in points)
+    first = next(
+        n
+        for n, pattern in patterns.items()
+        if sum(pattern) >= 2 and (pattern[0] == usual or (len(pattern) == width and not rows[n][0]))
+    )
     points = [n for n in points if n >= first]
     others = [n for n in patterns if n > first and n not in points and len(rows[n]) > 1]
     if first > _TITLE_LINES or len(others) > 2 + len(points) / 4:
         return None
-    width = mode(len(rows[n]) for n in points)
     cells = zip(*(rows[n] for n in points if len(rows[n]) == width), strict=True)
     columns = tuple(_values(column, decimal) for column in cells)
     named = [len(row) - [*map(bool, row[::-1]), True].index(True) for row in rows[:first][-1:]]

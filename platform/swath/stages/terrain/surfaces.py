@@ -42,16 +42,17 @@ def heights(
         count += np.bincount(cells[ground], minlength=size)
     mean = np.divide(total, count, out=np.full(size, np.nan), where=count > 0)
     top, mean = top.reshape(around.shape), mean.reshape(around.shape)
-    dsm = _filled(top, around, block, reach(resolution, _SURFACE_GAP))
+    inner = block.within(around).slices
+    # A pixel on the edge of a survey lies in no triangle, but still among others.
+    among = ndimage.convolve(np.isfinite(top).astype(np.uint8), np.ones((3, 3)))[inner] > 3
+    dsm = _filled(top, around, block, reach(resolution, _SURFACE_GAP), needed=among)
     dtm = _filled(mean, around, block, reach(resolution), needed=np.isfinite(dsm))
-    dsm = np.where(np.isnan(top[block.within(around).slices]) & (dsm < dtm), dtm, dsm)
+    dsm = np.where(np.isnan(top[inner]) & (dsm < dtm), dtm, dsm)
     dtm, dsm = dtm.astype(np.float32), dsm.astype(np.float32)
     return {"dtm": dtm, "dsm": dsm, "chm": np.maximum(dsm - dtm, 0)}
 
 
-def _filled(
-    values: Array, around: Window, block: Window, gap: int, needed: Array | None = None
-) -> Array:
+def _filled(values: Array, around: Window, block: Window, gap: int, needed: Array) -> Array:
     """The block, with gaps interpolated in the Delaunay triangles of the pixels around them.
 
     A triangle counts if its circle is at most `gap` across, since nothing further off can change
@@ -72,9 +73,8 @@ def _filled(
     near = np.flatnonzero(np.isfinite(distance))
     if len(known) > 3 and len(near):
         found[near] = _interpolated(known, z, wanted[near], gap)
-    if needed is not None:
-        rest = np.isnan(found) & np.isfinite(distance) & needed[holes]
-        found[rest] = z[nearest[rest]]
+    rest = np.isnan(found) & np.isfinite(distance) & needed[holes]
+    found[rest] = z[nearest[rest]]
     result[holes] = found
     return result
 
