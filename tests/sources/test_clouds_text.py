@@ -31,6 +31,7 @@ MISTAKES = {
     "word": ("x,y,z\n" + ROWS * 5 + "1,two,3\n", "'two'"),
     "cut": ("x,y,z\n" + ROWS + "500001.5,50", "Line 4 lacks a coordinate"),
     "short first row": ("x,y,z\n500001.5,,3\n" + ROWS, "Line 2 lacks a coordinate"),
+    "bad first x": ("x,y,z\n#REF!,2,3\n" + ROWS * 2, "'#REF!'"),
     "long row": ("x,y,z\n" + ROWS + "1,2,3,4\n", "line 4 has more columns"),
     "unknown names": ("a,b,c\n" + ROWS, r"header \(a, b, c\) does not name"),
     "numbered": ("1,5000000.25,500000.1,3.5\n2,5000001.25,500001.1,3.6\n", "x or a point number"),

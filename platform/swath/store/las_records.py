@@ -92,7 +92,7 @@ def from_table(table: Mapping[str, Array], header: laspy.LasHeader) -> dict[str,
             values = (values - np.array(scaled[name][1])) / np.array(scaled[name][0])
         if values.dtype.kind == "f" and sample.dtype.kind != "f":
             values = np.rint(np.nan_to_num(values))
-        columns[name] = values.astype(sample.dtype)
+        columns[name] = values.astype(sample.dtype, copy=False)
     return columns
 
 

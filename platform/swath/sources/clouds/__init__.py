@@ -12,7 +12,8 @@ _SOMETIMES = (".csv", ".tsv", ".txt", ".asc")
 def recognises(path: Path, settings: options.Ingest) -> bool:
     suffix = path.suffix.lower()
     if suffix in _SOMETIMES:
-        expected = settings.kind == "points" or bool(settings.assume_crs)
+        placed = bool(settings.assume_crs) or path.with_suffix(".prj").exists()
+        expected = settings.kind == "points" or placed
         return text_layout.holds_points(path, expected=expected)
     # Pix4D puts the origin of its mesh in a file of one line.
     return suffix in _ALWAYS and not path.name.lower().endswith("_offset.xyz")

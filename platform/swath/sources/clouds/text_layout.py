@@ -101,7 +101,7 @@ def sniff(path: Path, skip: int = 0) -> Layout | None:
     first = next(
         n
         for n, pattern in patterns.items()
-        if sum(pattern) >= 2 and (pattern[0] == usual or (len(pattern) == width and not rows[n][0]))
+        if sum(pattern) >= 2 and (pattern[0] == usual or len(pattern) == width)
     )
     points = [n for n in points if n >= first]
     others = [n for n in patterns if n > first and n not in points and len(rows[n]) > 1]

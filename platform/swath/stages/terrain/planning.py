@@ -41,10 +41,10 @@ def plan(catalog: Catalog, collection: str, to: str, settings: options.Terrain) 
     if len(reasons) == len(chosen):
         raise SwathError(notes[0])
     clouds = [item for item in catalog.current(collection) if item.kind == "points"]
-    usable = {item.id for item in clouds} - reasons.keys()
-    result = Plan(notes=notes, retire=[i for i in stored.values() if i.inputs[0].id not in usable])
+    present = {item.id for item in clouds}
+    result = Plan(notes=notes, retire=[i for i in stored.values() if i.inputs[0].id not in present])
     index = shapely.STRtree([item.geometry for item in clouds])
-    for cloud in (item for item in chosen if item.id in usable):
+    for cloud in (item for item in chosen if item.id not in reasons):
         lattice = Lattice.under(cloud, settings.resolution)
         around = surfaces.surroundings(lattice.window(cloud), settings.resolution)
         near = [clouds[n] for n in index.query(grid_footprint(lattice.grid(around)), "intersects")]

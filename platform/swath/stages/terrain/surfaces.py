@@ -14,8 +14,9 @@ from scipy import ndimage, spatial
 from swath.store.grids import Array, Window
 
 _GROUND_GAP = 100.0  # metres: the widest gap that the terrain bridges, as under a building
-_SURFACE_GAP = 5.0  # metres, between the points of a sparse survey
+_SURFACE_GAP = 10.0  # metres, between the points of a sparse survey
 _FEWEST, _MOST = 4, 256  # pixels that a gap may span, whatever their size
+_LONGEST_WALK = 2000  # triangles
 
 
 def reach(resolution: float, gap: float = _GROUND_GAP) -> int:
@@ -71,25 +72,36 @@ def _filled(values: Array, around: Window, block: Window, gap: int, needed: Arra
     found = np.full(len(wanted), np.nan)
     distance, nearest = spatial.KDTree(known).query(wanted, distance_upper_bound=gap)
     near = np.flatnonzero(np.isfinite(distance))
-    if len(known) > 3 and len(near):
-        found[near] = _interpolated(known, z, wanted[near], gap)
+    if len(near):
+        found[near] = _interpolated(known, z, wanted[near], nearest[near], gap)
     rest = np.isnan(found) & np.isfinite(distance) & needed[holes]
     found[rest] = z[nearest[rest]]
     result[holes] = found
     return result
 
 
-def _interpolated(known: Array, z: Array, wanted: Array, gap: int) -> Array:
-    # Far corners keep every search inside the mesh, and points in one line from failing.
+def _interpolated(known: Array, z: Array, wanted: Array, nearest: Array, gap: int) -> Array:
+    """Each point walks from a triangle of its nearest pixel to the one that it lies in.
+
+    SciPy's own search takes twice as long to prepare as the mesh does to build.
+    """
+    # Far corners keep every walk inside the mesh, and points in one line from failing.
     far = np.array([(-1, -1), (-1, 2), (2, -1), (2.1, 2)]) * (wanted.max() + 4 * gap)
     mesh = spatial.Delaunay(np.vstack([known, far]))
-    corners = mesh.simplices[mesh.find_simplex(wanted)]
-    a, b, c = np.moveaxis(mesh.points[corners] - wanted[:, None], 1, 0)
-    edges = (b, c), (c, a), (a, b)
-    areas = np.column_stack([p[:, 0] * q[:, 1] - p[:, 1] * q[:, 0] for p, q in edges])  # doubled
-    across = np.prod([np.hypot(*(p - q).T) for p, q in edges], axis=0) / abs(areas.sum(axis=1))
-    values = (areas * z.take(corners, mode="clip")).sum(axis=1) / areas.sum(axis=1)
-    return np.where(across <= gap, values, np.nan)
+    result = np.full(len(wanted), np.nan)
+    walking, triangles = np.arange(len(wanted)), mesh.vertex_to_simplex[nearest]
+    for _ in range(_LONGEST_WALK):
+        corners = mesh.simplices[triangles]  # anticlockwise
+        a, b, c = np.moveaxis(mesh.points[corners] - wanted[walking, None], 1, 0)
+        edges = (b, c), (c, a), (a, b)
+        areas = np.column_stack([p[:, 0] * q[:, 1] - p[:, 1] * q[:, 0] for p, q in edges])
+        there, total = areas.min(axis=1) >= 0, areas.sum(axis=1)  # twice the triangle's area
+        small = there & (np.prod([np.hypot(*(p - q).T) for p, q in edges], axis=0) <= gap * total)
+        result[walking[small]] = (areas[small] * z[corners[small]]).sum(axis=1) / total[small]
+        walking, triangles = walking[~there], mesh.neighbors[triangles, areas.argmin(1)][~there]
+        if not len(walking):
+            break
+    return result
 
 
 def _shaken(pixels: Array, window: Window) -> Array:
