@@ -24,7 +24,7 @@ SPELLINGS = {
     "spreadsheet": "\ufeff" + ("Yard,,,,\nX,Y,Z,,\n,,,,\n" + ROWS.replace("\n", ",,\r\n") + ",,,,"),
     "cloudcompare": "//X Y Z\n2\n" + ROWS.replace(",", " "),
     "units": "X (m) Y (m) Z (m)\n" + ROWS.replace(",", " "),
-    "survey": "Name,Elevation,Northing,Easting\nP1,-1.5,5000000.25,500000.125\nP2,30,5000002,500001.5",
+    "survey": "Name,Elev,Northing,Easting\nA,-1.5,5000000.25,500000.125\nB,30,5000002,500001.5",
     "no returns": "x,y,z\nnan,nan,nan\n" + ROWS,
 }
 MISTAKES = {
@@ -39,7 +39,8 @@ MISTAKES = {
     "heights in feet": ("x,y,Z (ft)\n" + ROWS, "feet.*--assume-crs"),
     "empty": ("x,y,z\n", "holds no points"),
 }
-SCAN = "2\n1\n0 0 0\n1 0 0\n0 1 0\n0 0 1\n0 1 0 0\n-1 0 0 0\n0 0 1 0\n{} 20 30 1\n1 2 3 0.25\n0 0 0 0.5\n"
+POSE = "0 0 0\n1 0 0\n0 1 0\n0 0 1\n0 1 0 0\n-1 0 0 0\n0 0 1 0\n{} 20 30 1\n"
+SCAN = "2\n1\n" + POSE + "1 2 3 0.25\n0 0 0 0.5\n"
 
 
 def ingest(ws, path, text, **settings):

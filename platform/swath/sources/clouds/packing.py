@@ -18,6 +18,7 @@ from swath.store.points import RUN, Scaling
 
 KEPT_CLASSES = "source_classification"  # those that labels replace; dropped if they are all 0
 _DECIMALS = 9
+_ROUNDING = 2 * np.finfo(float).eps
 _STEPS = 2**31 - 2  # that a LAS coordinate can lie from its offset
 _SHARES = (*dimensions.COLOURS, "nir", "intensity")  # which some software scales from 0 to 1
 
@@ -96,7 +97,7 @@ class _Range:
 
 def _lies_on(values: Array, scale: float, offset: float) -> bool:
     error = np.rint((values - offset) / scale) * scale + offset - values
-    return bool(abs(error).max() <= 2 * np.spacing(abs(values).max() + abs(offset)))
+    return bool(abs(error).max() <= _ROUNDING * (abs(values).max() + abs(offset)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +141,8 @@ def pack(tables: Iterable[Table], like: laspy.LasHeader | None, path: Path) -> P
     number = _point_format(ranges, header)
     had = {extra.name: extra for extra in las_records.extras(header)}
     moved, extras = {}, []
-    for name in _misfits(ranges, number, header):
+    misfits = _misfits(ranges, number, header)
+    for name in sorted(misfits, key=[*had, *misfits].index):
         if name in dimensions.PDAL_NAMES:
             moved[name] = dimensions.distinct(f"source_{name}", ranges)
         if name in had and ranges[name].fits(header.point_format.dimension_by_name(name)):
