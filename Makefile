@@ -26,6 +26,7 @@ wheel-test: env
 
 bench: env
 	$(BIN)/python -m tests.benchmarks.speed
+	$(BIN)/python -m tests.benchmarks.growth
 
 # Records the versions now in .venv as the ones to install.
 pins: env

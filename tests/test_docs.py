@@ -35,4 +35,4 @@ def test_links_lead_somewhere():
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
             if anchor:
-                assert f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
+                assert f"#-{anchor}\n" in target.read_text().lower().replace(" ", "-")

@@ -64,6 +64,12 @@ def _crs(value: str) -> None:
     canonical_crs(value)
 
 
+def _cql(value: str) -> None:
+    from swath_catalog.cql import Filter
+
+    Filter(value)
+
+
 def _crs_or(word: str) -> AfterValidator:
     check = as_value_error(_crs).func
     return AfterValidator(lambda value: word if value.lower() == word else check(value))  # type: ignore[call-arg]
@@ -160,7 +166,7 @@ class Ingest(Selection):
     resolution: Annotated[FiniteFloat, Field(gt=0)] | None = None
     like: Annotated[str, as_value_error(check_name)] | None = None
     despeckle: Annotated[Odd, Field(ge=3)] | None = None
-    filter: str | None = None
+    filter: Annotated[str, as_value_error(_cql)] | None = None
     index_only: bool = False
     label_field: Annotated[str, Field(min_length=1)] | None = None
     pdal: Annotated[str, BeforeValidator(str)] | None = None
@@ -170,10 +176,6 @@ class Ingest(Selection):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.class_names and self.kind not in ("labels", "points") and not self.label_field:
-            raise ValueError(
-                "class_names: Only labels and clouds have classes. Set kind to labels or points."
-            )
         if 0 in self.class_names and self.kind == "labels":
             raise ValueError("class_names: In labels, 0 means unlabelled. Name codes from 1 up.")
         if self.like and (self.crs or self.resolution):

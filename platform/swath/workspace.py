@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import duckdb
     import pyarrow as pa
     import xarray as xr
+    from numpy.typing import NDArray
 
     from swath.export.files import Exported
     from swath.jobs import Planner, Report, Runner
@@ -172,6 +173,18 @@ class Workspace:
         return self._execute(
             lambda _: planning.plan(self.catalog, collection, to, checked), "Gridding"
         )
+
+    def photo(
+        self, item: Item | str, *, side: int | None = None, rgb: bool = False
+    ) -> NDArray[Any]:
+        """The upright (y, x, channel) pixels of an item, or of `COLLECTION/ITEM`.
+
+        `side` allows a smaller copy that is at least so large. `rgb` gives 8-bit colour.
+        """
+        from swath.store import photos
+
+        found = self._named(item)[0] if isinstance(item, str) else item
+        return photos.read(self.root, found, side=side, rgb=rgb)
 
     def train(
         self,

@@ -8,6 +8,7 @@ from affine import Affine
 from PIL import Image
 
 BANDS = ("blue", "green", "red", "nir")
+_CHUNK = 2_000_000  # points
 
 
 def scene(path, height, width, seed=0, *, driver="COG", border=False):
@@ -60,20 +61,22 @@ def labels(path, like, size=256):
 
 
 def cloud(path, count, seed=0):
-    """An airborne survey at 10 points per square metre, in scan-line order."""
-    rng = np.random.default_rng(seed)
-    side = (count / 10) ** 0.5
+    """An airborne survey at 10 points per square metre, in scan-line order, a chunk at a time."""
+    rng, side = np.random.default_rng(seed), (count / 10) ** 0.5
     header = laspy.LasHeader(version="1.4", point_format=6)
     header.scales, header.offsets = [0.01] * 3, [500_000, 5_000_000, 0]
     header.add_crs(pyproj.CRS(32633))
-    points = laspy.LasData(header)
-    along = np.linspace(0, 1, count)
-    x = side * abs((along * side * 1.6) % 2 - 1) + rng.normal(0, 0.05, count)
-    tree = rng.random(count) < 0.2
-    points.x, points.y = 500_000 + x, 5_000_000 + side * along + rng.normal(0, 0.05, count)
-    points.z = 100 + 5 * np.sin(x / 40) + tree * rng.uniform(0, 15, count)
-    points.classification = np.where(tree, 5, 2).astype(np.uint8)
-    points.intensity = rng.integers(100, 2000, count)
-    points.gps_time = 1000 + 60 * along
-    points.write(path)
+    with laspy.open(path, "w", header=header) as file:
+        for start in range(0, count, _CHUNK):
+            along = np.arange(start, min(start + _CHUNK, count)) / count
+            size = len(along)
+            points = laspy.ScaleAwarePointRecord.zeros(size, header=header)
+            x = side * abs((along * side * 1.6) % 2 - 1) + rng.normal(0, 0.05, size)
+            tree = rng.random(size) < 0.2
+            points.x, points.y = 500_000 + x, 5_000_000 + side * along + rng.normal(0, 0.05, size)
+            points.z = 100 + 5 * np.sin(x / 40) + tree * rng.uniform(0, 15, size)
+            points.classification = np.where(tree, 5, 2).astype(np.uint8)
+            points.intensity = rng.integers(100, 2000, size)
+            points.gps_time = 1000 + 60 * along
+            file.write_points(points)
     return path

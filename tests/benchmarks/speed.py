@@ -1,52 +1,23 @@
 """Swath beside its peers in one run, on synthetic inputs. See docs/benchmarks.md."""
 
+import compileall
 import os
 import platform
-import shutil
-import subprocess
-import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 
 import rasterio
 
 import swath
 from swath.cli.output import print_rows
+from swath.store import grids
 from swath.store.grids import Window
 from swath.store.threads import CORES
 from tests.benchmarks import inputs, peers
-
-PROGRAMS = Path(sys.executable).parent
-OUT = Path("out")
-
-
-def best(work, repeats=3):
-    """The least seconds of several runs, each into an empty folder."""
-    times = []
-    for _ in range(repeats):
-        shutil.rmtree(OUT, ignore_errors=True)
-        OUT.mkdir()
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def call(program, *arguments):
-    subprocess.run([PROGRAMS / program, *map(str, arguments)], check=True, capture_output=True)
-
-
-def peak_megabytes(*arguments):
-    """Of a `swath` command. A small process starts it, as a child inherits its parent's peak."""
-    script = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    line = [sys.executable, "-c", script, PROGRAMS / "swath", *map(str, arguments)]
-    peak = int(subprocess.run(line, check=True, capture_output=True).stdout)
-    return peak >> (20 if sys.platform == "darwin" else 10)
+from tests.benchmarks.timing import OUT, PROGRAMS, best, call, peak_megabytes
 
 
 def decode(paths):
@@ -84,11 +55,25 @@ def raster_ingest(title, paths, *, in_full=False):
         )
 
 
-def point_ingest(path):
-    ours = best(lambda: call("swath", "-w", OUT, "ingest", path, "-c", "c"))
+def reprojection(path):
+    ours = best(lambda: swath.open(OUT).ingest(path, "c", crs=32634), 5)
+    grid = grids.grid_from(swath.open(OUT).search()[0].properties)
+    title = "Ingest the 6144 scene into the next UTM zone, bilinear"
+    for how in ("bilinear", "nearest"):
+        theirs, way = min(
+            (best(partial(peers.rioxarray_reprojected, path, OUT, chunk, way, grid, how), 1), way)
+            for way in ("WarpedVRT", "odc-geo", "rio.reproject")
+            for chunk in peers.CHUNKS[:2]
+        )
+        yield title, ours, f"rioxarray + dask, {how}, best way ({way})", theirs
+        title = ""
+
+
+def point_ingest(path, title):
+    ours = best(lambda: call("swath", "-w", OUT, "ingest", path, "-c", "c"), 5)
     if (PROGRAMS / "pdal").exists():
-        theirs = best(lambda: call("pdal", "tile", path, OUT / "#.laz", "--length", 250), 2)
-        yield "Ingest 5 million points of LAZ, by the command line", ours, "pdal tile", theirs
+        theirs = best(lambda: call("pdal", "tile", path, OUT / "#.laz", "--length", 250))
+        yield f"Ingest {title} points of LAZ, by the command line", ours, "pdal tile", theirs
 
 
 def stages(paths):
@@ -109,7 +94,7 @@ def stages(paths):
     yield "", ours, "the bare network on tensors in memory", dense
 
 
-def commands(big, cloud):
+def commands(big):
     def seconds(*arguments, repeats=5):
         return f"{best(lambda: call('swath', *arguments), repeats):.2f} s"
 
@@ -122,20 +107,22 @@ def commands(big, cloud):
     yield "swath demo", seconds("demo", OUT, repeats=1)
     for what, arguments in {
         "ingesting the 6144 scene": ("-w", "memory", "ingest", big, "-c", "a"),
-        "ingesting the points": ("-w", "memory", "ingest", cloud, "-c", "b"),
         "mapping the 12 dates": ("-w", "stack", "predict", "m", "-c", "s2", "--to", "z"),
     }.items():
         yield f"Peak memory {what}", f"{peak_megabytes(*arguments)} MB"
 
 
 def main():
+    for package in ("swath", "swath_catalog", "swath_flows"):  # as installing them does
+        compileall.compile_dir(Path(__import__(package).__file__).parent, quiet=1)
+
     def series(name, count, side):
-        days = (f"2020-{1 + n % 12:02}-{1 + n // 12:02}" for n in range(count))
+        days = (date(2020, 1, 1) + timedelta(n * max(360 // count, 1)) for n in range(count))
         return [inputs.scene(Path(f"{name}_{d}.tif"), side, side, n) for n, d in enumerate(days)]
 
     (big,), small, stack = (
         series("big", 1, 6144),
-        series("small", 100, 200),
+        series("small", 500, 200),
         series("stack", 12, 2048),
     )
     edge = inputs.scene(Path("edge_2020-01-01.tif"), 5490, 7013, border=True)
@@ -145,8 +132,10 @@ def main():
         *raster_ingest("a 4 x 6144 x 6144 COG", [big], in_full=True),
         *raster_ingest("a 4 x 5490 x 7013 COG with an empty corner", [edge]),
         *raster_ingest("a 4 x 4500 x 9000 TIFF in strips", [strips]),
-        *raster_ingest("100 COGs of 4 x 200 x 200", small),
-        *point_ingest(cloud),
+        *reprojection(big),
+        *raster_ingest("500 COGs of 4 x 200 x 200", small),
+        *point_ingest(cloud, "5 million"),
+        *point_ingest(inputs.cloud(Path("large.laz"), 25_000_000), "25 million"),
         *stages(stack),
     ]
     print(f"{CORES} cores, {platform.machine()}, Python {platform.python_version()}\n")
@@ -155,7 +144,7 @@ def main():
         [(w, round(a, 2), peer, round(b, 2), f"{b / a:.1f}x") for w, a, peer, b in rows],
     )
     print()
-    print_rows(["command", "takes"], list(commands(big, cloud)))
+    print_rows(["command", "takes"], list(commands(big)))
 
 
 if __name__ == "__main__":

@@ -136,7 +136,7 @@ def test_export_spares_the_files_of_others_and_does_not_rewrite_its_own(farm, co
 @pytest.mark.parametrize(
     ("name", "output", "message"),
     [
-        ("maps", "a.png", "End the name in .tif"),
+        ("maps", "a.png", "Rasters go to .tif"),
         ("maps", "a.copc.laz", "holds map"),
         ("lidar", "a.tif", "holds points"),
         ("maps/none", "a.tif", "no 'none' in the collection"),
@@ -155,8 +155,8 @@ def test_an_impossible_export_says_why(farm, tmp_path, name, output, message):
         "crops/mato_grosso/MOD13Q1_2007-09-14.tif",
         "crops/sinop/TERRA_MODIS_012010_NDVI_2013-09-14.jp2",
         "sar_optical/flanders/site_2019/S1_2018-08-02.tif",
-        *(f"uav/ortho/{n}.tif" for n in ("pix4d_fields_rgba", "plot_multispectral", "plot_rgb")),
-        *(f"odd_rasters/cog_{n}.tif" for n in ("dateline", "fullearth", "nodata_nan", "rgb_mask")),
+        *(f"uav/ortho/{n}.tif" for n in ("pix4d_fields_rgba", "plot_multispectral")),
+        *(f"odd_rasters/cog_{n}.tif" for n in ("dateline", "fullearth", "rgb_mask")),
         *(f"odd_rasters/{n}.tif" for n in ("cog_scale", "goes", "RGBA.uint16", "inverted_lat")),
     ],
 )

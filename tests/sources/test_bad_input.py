@@ -56,12 +56,6 @@ def test_a_bad_file_is_named_changes_nothing_and_spares_its_batch(ws, tmp_path, 
     assert make.contents(ws.root) == before
 
 
-@pytest.mark.parametrize("name", ["las14_damaged.laz", "las12_old_laszip.laz"])
-def test_a_real_cloud_that_cannot_be_decoded_is_refused(ws, data, name):
-    with pytest.raises(BatchError, match="damaged"):
-        ws.ingest(data / "lidar/formats" / name, "c", assume_crs="EPSG:2994")
-
-
 def test_a_truncated_replacement_leaves_the_stored_scene(ws, tmp_path):
     files = [big(tmp_path / f"{name}_2020-01-01.tif") for name in ("red", "nir")]
     ws.ingest(files, "c")

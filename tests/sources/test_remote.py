@@ -323,3 +323,20 @@ def test_a_server_that_is_gone_gives_one_message(ws, provider):
 )
 def test_scrubbing_takes_only_secrets(text, kept):
     assert web.scrub(text) == kept
+
+
+@pytest.mark.parametrize("name", ["a.copc.laz", "a.laz"])
+def test_of_a_copc_asset_only_the_nodes_in_the_box_are_fetched(ws, tmp_path, provider, name):
+    api = offer(provider)
+    source = make.cloud(tmp_path / "source.laz", 600_000, side=80)
+    ws.ingest(source, "whole")
+    ws.export("whole", provider.folder / name)
+    provider.items[0]["assets"] = {"data": {"href": f"{provider.url}/{name}"}}
+    where = {"bbox": (make.LEFT, make.TOP - 9, make.LEFT + 9, make.TOP), "bbox_crs": make.CRS}
+    (item,) = ws.ingest(api, "c", **where).written
+    found, expected = (ws.points(c, **where).read_all()["z"].to_pylist() for c in ("c", "whole"))
+    assert (sorted(found), item.properties["pc:count"]) == (sorted(expected), len(expected))
+    share = provider.sent(name) / (provider.folder / name).stat().st_size
+    assert (share < 0.6, f"{item.datetime:%F}") == ("copc" in name, "2020-01-01")
+    provider.log.clear()
+    assert (len(ws.ingest(api, "c", **where).unchanged), provider.sent(name)) == (1, 1)

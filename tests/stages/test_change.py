@@ -78,9 +78,8 @@ def test_an_output_is_stale_exactly_when_a_run_would_redo_it(farm, tmp_path, nam
 
 def test_sar_among_the_scenes_plays_no_part_in_an_optical_map(farm, tmp_path):
     for day in range(1, 20):
-        make.band(
-            tmp_path / f"sar/2020-05-{day}.tif", "VV", shape=(30, 35), transform=make.grid(size=20)
-        )
+        path = tmp_path / f"sar/2020-05-{day}.tif"
+        make.band(path, "VV", -12, (30, 35), "float32", transform=make.grid(size=20))
     farm.ingest(tmp_path / "sar", "scenes")
     assert (stale(farm), run(farm, retrain=True)) == (set(), [])
     farm.train("crops", "scenes", labels="labels", name="both", bands="red,vv", epochs=1)

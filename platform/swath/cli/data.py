@@ -106,7 +106,8 @@ def export(
             "--output",
             "-o",
             metavar="PATH",
-            help="A .tif, .laz or .las file. Several items each get their id added to the name.",
+            help="A .tif, .copc.laz, .laz, .las, .gpkg or .parquet file. "
+            "Several items each get their id added to the name.",
         ),
     ],
     bands: Annotated[str | None, typer.Option(metavar="A,B", help="Only these bands.")] = None,
@@ -114,7 +115,7 @@ def export(
         bool, typer.Option("--overwrite", help="Also replace files that Swath did not write.")
     ] = False,
 ) -> None:
-    """Write items as COG or LAZ files, and print their paths."""
+    """Write items as files for GIS tools, and print their paths."""
     result = workspace(context).export(name, output, bands=bands, overwrite=overwrite)
     print(*result.paths, sep="\n")
     for path in result.removed:

@@ -18,7 +18,7 @@ train = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mod
 def crops(
     context: typer.Context,
     collection: Collection,
-    labels: Annotated[str, typer.Option(metavar="NAME", help="The collection of label rasters.")],
+    labels: Annotated[str, typer.Option(metavar="NAME", help="The collection of labels.")],
     name: Annotated[str, typer.Option(metavar="MODEL", help="What to call the model.")],
     arch: Annotated[str | None, typer.Option(metavar="A", help="The architecture: cnn2d.")] = None,
     bbox: Bbox = None,
@@ -42,7 +42,7 @@ def crops(
     epochs: Annotated[int | None, typer.Option(help="Default: 30.")] = None,
     seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
 ) -> None:
-    """Learn crop or land-cover classes from a time stack and label rasters."""
+    """Learn crop or land-cover classes from a time stack and labels."""
     report = workspace(context).train("crops", **context.params)
     tell(f"model {name}", report)
     output.print_scores(report.items[0].properties)
@@ -87,7 +87,7 @@ def predict(
 def evaluate(
     context: typer.Context,
     maps: Annotated[str, typer.Argument(metavar="OUTPUT")],
-    truth: Annotated[str, typer.Option(metavar="NAME", help="The collection of label rasters.")],
+    truth: Annotated[str, typer.Option(metavar="NAME", help="The collection of labels.")],
     bbox: Bbox = None,
     bbox_crs: BboxCrs = None,
     datetime: Datetime = None,

@@ -54,6 +54,9 @@ def print_item(item: Json) -> None:
         size=f"{shape[1]} x {shape[0]} pixels" if shape else None,
         channels=", ".join(fields.get("swath:channels", ())),
         points=fields.get("pc:count"),
+        units=", heights in ".join(
+            fields[k] for k in ("swath:horizontal_unit", "swath:vertical_unit") if k in fields
+        ),
         cloud=f"{fields['eo:cloud_cover']:.1f}%" if "eo:cloud_cover" in fields else None,
         network=fields.get("mlm:architecture"),
         sources=", ".join(source["name"] for source in fields.get("swath:sources", ())),

@@ -10,14 +10,21 @@ from functools import partial
 from pathlib import Path
 
 from swath import progress
-from swath.export import cog, copc, laz
-from swath.store import raster
+from swath.export import cog, copc, laz, vector
+from swath.store import features, raster
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, fingerprint
 
 _VERSION = 1
 _COPC = ".copc.laz"
-_FORMATS = {".tif": raster.KINDS, ".tiff": raster.KINDS, ".laz": ("points",), ".las": ("points",)}
+_FORMATS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys([".tif", ".tiff"], raster.KINDS),
+    **dict.fromkeys([".laz", ".las"], ("points",)),
+    **dict.fromkeys([".gpkg", ".parquet"], ("vector",)),
+}
+_ENDINGS = (
+    "Rasters go to .tif, points to .copc.laz, .laz or .las, and vectors to .gpkg or .parquet."
+)
 
 
 @dataclass(slots=True)
@@ -41,10 +48,7 @@ class _File:
 def check_format(output: Path) -> tuple[str, ...]:
     """The kinds of item that a file of this name can hold."""
     if output.suffix.lower() not in _FORMATS:
-        raise SwathError(
-            f"Cannot export to '{output.name}'. End the name in .tif for rasters, "
-            "or in .copc.laz, .laz or .las for points."
-        )
+        raise SwathError(f"Cannot export to '{output.name}'. {_ENDINGS}")
     return _FORMATS[output.suffix.lower()]
 
 
@@ -62,10 +66,10 @@ def export(
     Earlier exports of the `retired` ids go, so that they do not lie over their successors.
     """
     kinds = check_format(output)
-    if not (chosen := [item for item in items if item.kind in kinds]):
+    if not (chosen := [item for item in items if _form(item) in kinds]):
         raise SwathError(
-            f"'{items[0].collection}' holds {items[0].kind} items, which a {output.suffix} file "
-            "cannot. Rasters export to .tif, and points to .laz."
+            f"'{items[0].collection}' holds {_form(items[0])} items, which a {output.suffix} file "
+            f"cannot. {_ENDINGS}"
         )
     if bands:  # such as the optical scenes of a collection that also has SAR
         chosen = [item for item in chosen if set(bands) <= set(item.bands)] or chosen
@@ -74,7 +78,7 @@ def export(
         for item in chosen
         for file in _files(root, item, _beside(output, item.id) if chosen[1:] else output, bands)
     ]
-    mark_of = laz.mark_of if "points" in kinds else cog.mark_of
+    mark_of = {"points": laz, "vector": vector}.get(kinds[0], cog).mark_of
     marks = {f.path: mark_of(f.path) for f in files if f.path.is_file() and f.path.stat().st_size}
     if not overwrite and (foreign := [path for path, mark in marks.items() if mark is None]):
         raise SwathError(
@@ -103,10 +107,11 @@ def _files(root: Path, item: Item, path: Path, bands: Sequence[str] | None) -> l
     def mark(names: Sequence[str]) -> str:
         return fingerprint("export", _VERSION, names, item.fingerprint)
 
-    if item.kind == "points":
+    if _form(item) not in raster.KINDS:
         if bands:
-            raise SwathError("Point clouds are exported with every dimension. Leave out --bands.")
-        write = copc.write if path.name.lower().endswith(_COPC) else laz.write
+            raise SwathError("Points and vectors are exported whole. Leave out --bands.")
+        cloud = copc if path.name.lower().endswith(_COPC) else laz
+        write = (cloud if item.kind == "points" else vector).write
         return [_File(path, mark([]), partial(write, root, item))]
     return [
         _File(
@@ -116,6 +121,10 @@ def _files(root: Path, item: Item, path: Path, bands: Sequence[str] | None) -> l
         )
         for number, layers in enumerate(cog.parts(raster.layers_of(root, item.assets), bands))
     ]
+
+
+def _form(item: Item) -> str:
+    return "vector" if features.ASSET in item.assets else item.kind
 
 
 def _split(path: Path) -> tuple[str, str]:

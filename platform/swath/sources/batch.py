@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from swath import options, progress
 from swath.jobs import Failure, Plan, Planner, SourceError
-from swath.sources import photos, rasters, web
+from swath.sources import clouds, photos, rasters, web
 from swath.sources.products import parts
 from swath.sources.products.parts import Part
 from swath.sources.rasters import band_names, headers
@@ -80,6 +80,8 @@ class Batch:
             ready = _module(rasters).prepare(found[rasters], target.settings, target.models)
             found[rasters] = ready.files
             failed, passed, notes = failed + ready.failed, passed + ready.passed, ready.notes
+        if target.settings.pdal and found and clouds not in found:
+            notes.append("--pdal applies to point clouds, and these files hold none.")
         notes += _counted(passed, "Passed over {} other file{}: {}")
         notes += _counted(outside, "Left out {} file{} outside the selection: {}")
 

@@ -95,11 +95,12 @@ class _Ingest:
 
     def _download(self, url: Url) -> None:
         start = api.start(url)
-        mark = self._mark(Remote.find(url).stamp) if start.suffix else None
+        remote = Remote.find(url) if start.suffix else None
+        mark = self._mark(remote.stamp) if remote else None
         if self._stored(mark):
             return
         with files.scratch(str(url)) as folder:
-            path = web.download(start, folder)
+            path = self._part_of(remote, folder) or web.download(start, folder)
             if documents.recognises(path):
                 self._stac([(path, start, True)])
             elif archives.is_archive(path):
@@ -110,6 +111,15 @@ class _Ingest:
                     self._inside(unpacked, str(url), mark)
             else:
                 self._inside(path, str(url), mark)
+
+    def _part_of(self, remote: Remote | None, folder: Path) -> Path | None:
+        if not (
+            remote and remote.ranged and self.settings.bbox and remote.url.suffix.lower() == ".laz"
+        ):
+            return None
+        from swath.sources.clouds import remote_copc
+
+        return remote_copc.fetch(remote, folder, self.settings)
 
     def _inside(self, path: Path, origin: str, mark: str | None) -> None:
         """Take what is in a scratch folder, and speak of it by where it came from."""

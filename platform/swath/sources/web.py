@@ -55,6 +55,10 @@ class Url:
         return unquote(str(self).rstrip("/").rpartition("/")[2]).replace("/", "_").replace("\0", "")
 
     @property
+    def file_name(self) -> str:
+        return self.name.strip(".")[-120:] or "download"
+
+    @property
     def suffix(self) -> str:
         return Path(self.name).suffix
 
@@ -158,7 +162,7 @@ def request(url: Url, headers: dict[str, str] | None = None) -> Iterator[request
 
 
 def download(url: Url, folder: Path) -> Path:
-    path = folder / (url.name.strip(".")[-120:] or "download")
+    path = folder / url.file_name
     with request(url) as response, path.open("wb") as file:
         file.writelines(response.iter_content(1 << 20))
     return path

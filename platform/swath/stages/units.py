@@ -23,7 +23,8 @@ def describe(scenes: Sequence[Raster], name: str) -> Json:
     if raw := [found["scene"] for found in ranges if found["units"] == UNCALIBRATED]:
         raise SwathError(
             f"The band '{name}' of {raw[0]} holds uncalibrated SAR counts, which differ from scene "
-            "to scene. Ingest the product with its calibration tables, or an RTC product."
+            "to scene. Ingest the product with its calibration tables, or an RTC product. If they "
+            "are scaled decibels or power, give --scale."
         )
     typical = sorted(ranges, key=lambda found: found["magnitude"])[len(ranges) // 2]
     summary = typical | {

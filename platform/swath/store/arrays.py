@@ -6,20 +6,20 @@ import json
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import google_crc32c
 import numpy as np
-import zarr
 from numcodecs import blosc
 from numpy.typing import NDArray
-from zarr.storage import LocalStore, StorePath
 
 from swath_catalog.item import Json
 
-# The Rust pipeline reads shards faster than Zarr's own, and releases the GIL.
-zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"})
+if TYPE_CHECKING:
+    import zarr
+
 blosc.use_threads = False  # the shards are spread over the cores already
 
 MEDIA_TYPE = "application/vnd.zarr; version=3"
@@ -87,37 +87,48 @@ def write_metadata(path: Path, nodes: dict[str, Json]) -> None:
         (path / name / "zarr.json").write_text(json.dumps(node, allow_nan=False))
 
 
-def write_shard(path: Path, metadata: Json, index: Sequence[int], data: NDArray[Any]) -> None:
-    """Write one whole shard of a sharded two-dimensional array, short only at the array's end.
+def write_plain(path: Path, data: NDArray[Any]) -> None:
+    """Write an array that is one plain chunk."""
+    data.astype(data.dtype.newbyteorder("<")).tofile(path / ("c" + ".0" * data.ndim))
+
+
+def write_shard(path: Path, metadata: Json, corner: Sequence[int], data: NDArray[Any]) -> None:
+    """Write the whole shard that begins at `corner`. It is short only at the array's end.
 
     Zarr takes a quarter longer over a large scene, and several times as long over a small one.
     """
-    shard = metadata["chunk_grid"]["configuration"]["chunk_shape"]
-    height, width = metadata["codecs"][0]["configuration"]["chunk_shape"]
+    shard = np.array(metadata["chunk_grid"]["configuration"]["chunk_shape"])
+    shape = tuple(metadata["codecs"][0]["configuration"]["chunk_shape"])
     fill = data.dtype.type(float(f) if isinstance(f := metadata["fill_value"], str) else f)
-    chunk = np.empty((height, width), data.dtype.newbyteorder("<"))
-    table = np.full((shard[0] // height, shard[1] // width, 2), _ABSENT, "<u8")
+    chunk = np.empty(shape, data.dtype.newbyteorder("<"))
+    table = np.full((*shard // shape, 2), _ABSENT, "<u8")
+    spans = [
+        [slice(start, start + step) for start in range(0, size, step)]
+        for size, step in zip(data.shape, shape, strict=True)
+    ]
     pieces, offset = [], 0
-    for row, col in np.ndindex(-(-data.shape[0] // height), -(-data.shape[1] // width)):
-        part = data[row * height : (row + 1) * height, col * width : (col + 1) * width]
-        if _is_blank(part, fill):
+    for place, span in zip(np.ndindex(*map(len, spans)), product(*spans), strict=True):
+        if _is_blank(part := data[span], fill):
             continue
-        if part.shape != chunk.shape:
-            chunk[:] = fill
-        chunk[: part.shape[0], : part.shape[1]] = part
+        if part.shape != shape:
+            chunk[...] = fill
+        chunk[tuple(map(slice, part.shape))] = part
         packed = blosc.compress(chunk, b"lz4", 1, blosc.BITSHUFFLE)
         pieces += [packed, _crc(packed)]
-        table[row, col] = offset, len(packed) + 4
+        table[place] = offset, len(packed) + 4
         offset += len(packed) + 4
     if pieces:
-        with (path / ".".join(map(str, ("c", *index)))).open("wb", buffering=1 << 20) as file:
+        path.mkdir(parents=True, exist_ok=True)
+        with (path / ".".join(map(str, ("c", *corner // shard)))).open("wb", 1 << 20) as file:
             file.writelines([*pieces, listing := table.tobytes(), _crc(listing)])
 
 
 def _is_blank(part: NDArray[Any], fill: Any) -> bool:
-    if fill != fill:
-        return bool(np.isnan(part[0, 0]) and np.isnan(part).all())
-    return bool(part[0, 0] == fill and (part == fill).all())
+    """Bit for bit, as -0.0 is not 0.0 to a round trip."""
+    if part.flat[0].tobytes() != fill.tobytes():
+        return False
+    bits = f"u{part.itemsize}"
+    return bool((part.view(bits) == fill.view(bits)).all())
 
 
 def _crc(content: bytes) -> bytes:
@@ -128,11 +139,12 @@ def read_metadata(path: Path) -> Json:
     return json.loads((path / "zarr.json").read_bytes())
 
 
-def handle(path: Path, metadata: Json) -> zarr.Array[Any]:
-    return zarr.Array.from_dict(StorePath(LocalStore(path)), metadata)
-
-
 @lru_cache(maxsize=4096)
 def open_array(path: Path) -> zarr.Array[Any]:
     """Stored arrays never change, so their handles can be kept."""
-    return handle(path, read_metadata(path))
+    import zarr
+    from zarr.storage import LocalStore, StorePath
+
+    # The Rust pipeline reads shards faster than Zarr's own, and releases the GIL.
+    zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"})
+    return zarr.Array.from_dict(StorePath(LocalStore(path)), read_metadata(path))

@@ -58,8 +58,8 @@ class PointWriter:
         def write(name: str) -> None:
             path = self._paths[name]
             self._nodes[path]["shape"][0] = span.stop
-            if columns[name].view(np.uint8).any():  # what is not written reads as zero
-                arrays.handle(self._group / path, self._nodes[path])[span] = columns[name]
+            corner = [span.start, 0][: columns[name].ndim]
+            arrays.write_shard(self._group / path, self._nodes[path], corner, columns[name])
 
         def physical(axis: str, values: Array) -> Array:
             (scale,), (offset,) = self._scaling[axis]
@@ -86,7 +86,7 @@ class PointWriter:
             _INDEX: arrays.array_metadata(index.shape, "float64", ["tile", "end", "axis"]),
         }
         arrays.write_metadata(self._group, nodes | self._nodes)
-        arrays.handle(self._group / _INDEX, nodes[_INDEX])[:] = index
+        arrays.write_plain(self._group / _INDEX, index)
         return np.stack([index[:, 0].min(axis=0), index[:, 1].max(axis=0)])
 
     def _lay_out(self, first: Mapping[str, Array]) -> None:

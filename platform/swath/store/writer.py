@@ -11,13 +11,13 @@ import numpy as np
 import shapely
 from odc.geo.geobox import GeoBox
 
-from swath.store import arrays, geozarr, summary, threads
+from swath.store import arrays, geozarr, preview, summary, threads
 from swath.store.bands import Band
 from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
 from swath.store.raster import Layer
 
-_HELD = 512  # pixels a side of the levels that stay in memory, for the preview
+_HELD = 32 << 20  # bytes of a level that stays in memory, for the next one and the preview
 
 
 class RasterWriter:
@@ -37,8 +37,10 @@ class RasterWriter:
         for factor in self._factors:
             level = geozarr.level_grid(grid, factor)
             for axis, centres in geozarr.coordinates(level).items():
-                centres.astype("<f8").tofile(group / geozarr.node(factor, axis) / "c.0")
-            for band in bands if max(level.shape) <= _HELD else ():
+                arrays.write_plain(group / geozarr.node(factor, axis), centres)
+            size = level.height * level.width * sum(np.dtype(b.dtype).itemsize for b in bands)
+            needed = factor > 1 or max(level.shape) <= preview.SIDE
+            for band in bands if needed and size <= _HELD else ():
                 self._layers[band.name].held[factor] = np.full(level.shape, band.fill, band.dtype)
 
     def put(self, name: str, window: Window, data: Array, mask: Array | None = None) -> None:
@@ -92,8 +94,6 @@ class RasterWriter:
 
     def _write(self, name: str, factor: int, window: Window, data: Array) -> None:
         node = geozarr.node(factor, name)
-        height, width = self._nodes[node]["chunk_grid"]["configuration"]["chunk_shape"]
-        index = window.row // height, window.col // width
-        arrays.write_shard(self._group / node, self._nodes[node], index, data)
+        arrays.write_shard(self._group / node, self._nodes[node], window[:2], data)
         if (held := self._layers[name].held.get(factor)) is not None:
             held[window.slices] = data

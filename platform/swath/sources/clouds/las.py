@@ -11,7 +11,7 @@ from typing import BinaryIO
 import laspy
 import lazrs
 import numpy as np
-from laspy.copc import load_octree_for_query
+from laspy.copc import OctreeNode, load_octree_for_query
 from laspy.vlrs.known import ExtraBytesStruct, ExtraBytesVlr
 
 from swath.sources.clouds import dimensions
@@ -24,7 +24,7 @@ _UNREADABLE = (
     *(laspy.LaspyException, lazrs.LazrsError, struct.error),
     *(ValueError, EOFError, OverflowError, MemoryError),
 )
-_SAMPLE = 1000
+SAMPLE = 1000
 _RECORD, _EXTENDED_RECORD = 54, 60  # bytes of their headers
 _UNCHUNKED = 1  # LASzip's first compressor
 
@@ -78,10 +78,10 @@ def header_of(path: Path) -> laspy.LasHeader:
 def sample(reader: laspy.LasReader, *, both_ends: bool) -> Array:
     """The first records, and perhaps the last."""
     reader.laz_backend = laspy.LazBackend.Lazrs  # the parallel one decodes whole chunks
-    parts = [reader.read_points(_SAMPLE).array]
-    if both_ends and reader.header.point_count > 2 * _SAMPLE and not is_copc(reader.header):
-        reader.seek(reader.header.point_count - _SAMPLE)
-        parts.append(reader.read_points(_SAMPLE).array)
+    parts = [reader.read_points(SAMPLE).array]
+    if both_ends and reader.header.point_count > 2 * SAMPLE and not is_copc(reader.header):
+        reader.seek(reader.header.point_count - SAMPLE)
+        parts.append(reader.read_points(SAMPLE).array)
     return np.concatenate(parts)
 
 
@@ -105,18 +105,24 @@ def is_copc(header: laspy.LasHeader) -> bool:
     return header.are_points_compressed and [vlr.user_id for vlr in header.vlrs[:1]] == ["copc"]
 
 
+def nodes(copc: laspy.CopcReader, region: Region | None = None, crs: str = "") -> list[OctreeNode]:
+    """Those that hold points, and reach into the region if there is one, in the file's order."""
+    found = load_octree_for_query(copc.source, copc.copc_info, copc.root_page)
+    if sum(node.point_count for node in found) != copc.header.point_count:
+        raise ValueError("its octree does not list all its points")
+    if region:
+        slack = abs(copc.header.scales[:2])
+        low = np.array([node.bounds.mins[:2] for node in found]) - slack
+        high = np.array([node.bounds.maxs[:2] for node in found]) + slack
+        found = [found[n] for n in np.flatnonzero(touching(region, low, high, crs))]
+    return sorted((node for node in found if node.point_count), key=lambda node: node.offset)
+
+
 def records_near(path: Path, header: laspy.LasHeader, region: Region, crs: str) -> Iterator[Array]:
     """Those nodes of a COPC file that reach into the region."""
     with path.open("rb") as file:
         copc = laspy.CopcReader(file, close_fd=False)
-        nodes = load_octree_for_query(file, copc.copc_info, copc.root_page)
-        if sum(node.point_count for node in nodes) != header.point_count:
-            raise ValueError("its octree does not list all its points")
-        slack = abs(header.scales[:2])
-        low = np.array([node.bounds.mins[:2] for node in nodes]) - slack
-        high = np.array([node.bounds.maxs[:2] for node in nodes]) + slack
-        near = (nodes[n] for n in np.flatnonzero(touching(region, low, high, crs)))
-        for node in sorted((it for it in near if it.point_count), key=lambda it: it.offset):
+        for node in nodes(copc, region, crs):
             file.seek(node.offset)
             points = np.zeros(node.point_count, header.point_format.dtype())
             lazrs.decompress_points_with_chunk_table(

@@ -56,6 +56,8 @@ def _apply(file: RasterFile, settings: options.Ingest, *, select: bool) -> Raste
             return None
     if settings.kind == "labels":
         bands = _as_labels(bands, settings.class_names)
+    elif settings.class_names or settings.label_field:
+        raise SwathError("A raster has classes only if it is labels. Add --kind labels.")
     else:
         bands = [_scaled(replace(band, classes=()), settings) for band in bands]
     # A file's own mask is named after its first band, so that each file of a scene can have one.
