@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
@@ -13,10 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from swath import options, progress
 from swath.jobs import Failure, Plan, Planner, SourceError
-from swath.sources import clouds, photos, rasters, web
+from swath.sources import clouds, files, photos, rasters, web
 from swath.sources.products import parts
 from swath.sources.products.parts import Part
-from swath.sources.rasters import band_names, headers
+from swath.sources.rasters import band_names
 from swath.sources.web import Remote, Url
 from swath.store import threads
 from swath_catalog.catalog import Catalog
@@ -56,8 +57,17 @@ class Batch:
         }
         self.parts = [part for part in self.parts if Path(str(part.where)).resolve() not in taken]
 
-    def planner(self, target: Target, scratch: Path) -> Planner:
+    @contextmanager
+    def planning(self, target: Target) -> Iterator[Planner]:
         """The planner compares the files with the catalog of the moment."""
+        with ExitStack() as stack:
+            if self.parts or rasters in self.files.values():
+                from swath.sources.rasters import gdal
+
+                stack.enter_context(gdal.small_cache())
+            yield self._planner(target, stack.enter_context(files.scratch("")))
+
+    def _planner(self, target: Target, scratch: Path) -> Planner:
         failed, passed, notes = list(self.failed), list(self.passed), []
         found: dict[ModuleType, list[Any]] = {}
         tasks: list[tuple[Path | Url, ModuleType, Part | None]] = [
@@ -158,7 +168,7 @@ def _probe(
         (folder := scratch / origin.location).mkdir(exist_ok=True)
         origin = replace(origin, copy=web.download(origin.url, folder))
     try:
-        return headers.probe(origin, settings, target.known, part)
+        return _module(rasters).probe(origin, settings, target.known, part)
     except SourceError as error:  # which may speak of the downloaded copy
         raise SourceError(where, error.failure.message) from None
 

@@ -6,14 +6,13 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 
 from swath import options
 from swath.jobs import BatchError, Failure, Plan, Planner, Report
 from swath.sources import archives, files, rasters, sorting, web
 from swath.sources.batch import Batch, Target, attempt
-from swath.sources.rasters import gdal
 from swath.sources.stac import api, assets, documents, index
 from swath.sources.stac.documents import Entry, Place
 from swath.sources.web import Remote, Url
@@ -45,10 +44,7 @@ def run(
     models = [it.grid for it in open_all(catalog, settings.like, *KINDS)] if settings.like else []
     ingest = _Ingest(Target(catalog, collection, settings, known, models), held, execute)
     texts = list(dict.fromkeys(map(str, sources)))
-    with gdal.small_cache():
-        ingest.take(
-            [text for text in texts if not web.is_url(text)], map(Url, filter(web.is_url, texts))
-        )
+    ingest.take(list(filterfalse(web.is_url, texts)), map(Url, filter(web.is_url, texts)))
     ingest.report.notes = list(dict.fromkeys(ingest.report.notes))
     if ingest.report.failed:
         raise BatchError(ingest.report)
@@ -147,8 +143,8 @@ class _Ingest:
 
     def _commit(self, batch: Batch, mark: str | None = None) -> None:
         if batch.files or batch.parts or batch.failed or batch.passed:
-            with files.scratch("") as folder:
-                self._run(partial(_marked, batch.planner(self.target, folder), mark))
+            with batch.planning(self.target) as planner:
+                self._run(partial(_marked, planner, mark))
 
     def _run(self, planner: Planner) -> None:
         try:

@@ -107,11 +107,9 @@ class Band:
 
     def valid_or_none(self, stored: Array, mask: Array | None) -> Array | None:
         """With the mask applied, and None if all are."""
-        if mask is None and self.role != "classes":
-            low, high = stored.min(), stored.max()
-            spared = self.nodata is None or not low <= stored.dtype.type(self.nodata) <= high
-            if spared and np.isfinite([low, high]).all():
-                return None
+        plain = stored.dtype.kind != "f" and self.role != "classes" and (mask is None or mask.all())
+        if plain and (self.nodata is None or not stored.min() <= self.nodata <= stored.max()):
+            return None
         valid = self.valid(stored) if mask is None else self.valid(stored) & (mask != 0)
         return None if valid.all() else valid
 

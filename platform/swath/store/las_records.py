@@ -32,20 +32,23 @@ def to_columns(
 ) -> dict[str, Array]:
     """Bit fields are unpacked; nothing is scaled. With an `order`, this uses every core."""
     names = records.dtype.names or ()
-    columns = {name: records[name] for name in names} if order is None else _sorted(records, order)
+    if order is not None:
+        return _sorted(records, point_format, order)
+    columns = {name: records[name] for name in names}
     for packed, parts in COMPOSED_FIELDS[point_format.id].items():
+        whole = np.ascontiguousarray(columns[packed])
         for name, mask in parts:
-            columns[name] = (columns[packed] & mask) // (mask & -mask)
+            columns[name] = (whole & mask) // (mask & -mask)
     return {name: columns[name] for name in point_format.dimension_names}
 
 
-def _sorted(records: Array, order: Array) -> dict[str, Array]:
-    kind = records.dtype
-    columns = {name: np.empty(len(order), kind[name]) for name in kind.names or ()}
+def _sorted(records: Array, point_format: laspy.PointFormat, order: Array) -> dict[str, Array]:
+    kind, empty = records.dtype, to_columns(records[:0], point_format)
+    columns = {name: np.empty((len(order), *it.shape[1:]), it.dtype) for name, it in empty.items()}
     opaque = records.view(f"V{kind.itemsize}")  # which NumPy copies whole, not field by field
 
     def gather(span: slice) -> None:
-        block = opaque.take(order[span]).view(kind)
+        block = to_columns(opaque.take(order[span]).view(kind), point_format)
         for name, column in columns.items():
             column[span] = block[name]
 

@@ -15,12 +15,13 @@ R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
+_NAME = "swath-chunks"
 _filters = threading.RLock()
 
 
 def _start() -> None:
     global _pool
-    _pool = ThreadPoolExecutor(CORES, thread_name_prefix="swath")
+    _pool = ThreadPoolExecutor(CORES, thread_name_prefix=_NAME)
 
 
 _pool: ThreadPoolExecutor
@@ -37,9 +38,9 @@ def quietly() -> Iterator[None]:
 
 
 def each(work: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
-    """Map in parallel; `work` must not call `each`. Nothing is still running after a failure."""
-    if len(tasks) == 1:
-        return [work(tasks[0])]
+    """Map in parallel, or in turn if called by such work. Nothing still runs after a failure."""
+    if len(tasks) == 1 or threading.current_thread().name.startswith(_NAME):
+        return [work(task) for task in tasks]
     futures = [_pool.submit(work, task) for task in tasks]
     try:
         return [future.result() for future in futures]

@@ -8,7 +8,7 @@ from pathlib import Path
 from swath.sources import dates
 from swath.sources.products import metadata
 from swath.sources.products.parts import REFLECTANCE, Layout, Part, Product
-from swath.sources.rasters import band_names, gdal
+from swath.sources.rasters import band_names
 
 _NAME = re.compile(
     r"(?P<id>(?P<time>\d{8}_\d{6})(_\d\d?)?_[0-9a-f]{4}|\d+_\d{7}_(?P<day>\d{4}-\d\d-\d\d)_[0-9a-f]{4})"
@@ -52,6 +52,8 @@ def describe(path: Path) -> Part | None:
     visual = "visual" in words
     if not visual and not {"analytic", "analyticms", "bgrn", "bgren", "sr"} & set(words):
         return None
+    from swath.sources.rasters import gdal
+
     with gdal.opened(path) as file:
         colours = [colour.name for colour in file.colorinterp]
     # The colour tags of analytic files are false, but for those of three bands and alpha.

@@ -65,6 +65,11 @@ class RasterFile:
         """Whether its path stands for one acquisition, whatever the file says now."""
         return not self.source.section and dates.has_date(self.path.stem)
 
+    @property
+    def shrinks(self) -> bool:
+        """Whether a window needs so much of the file that it is work for every core."""
+        return self.resampler is not None and self.resampler.coarsening > 2
+
     def failure(self, message: str) -> Failure:
         return Failure(self.source.label, message)
 
@@ -78,31 +83,33 @@ class RasterFile:
     def read(self, window: Window) -> Iterator[Block]:
         """A window of the stored grid."""
         try:
-            yield from self._read(window)
+            for band, data, mask in self._converted(window):
+                if band.role == "classes":
+                    self._check_codes(band, data, mask)
+                yield band, data, mask
         except SourceError as error:  # which may be of a table that the file needs
             own = error.failure.source in (self.source.label, str(self.where))
             raise SourceError(
                 self.source.label, error.failure.message if own else str(error)
             ) from None
 
-    def _read(self, window: Window) -> Iterator[Block]:
+    def _converted(self, window: Window) -> Iterator[Block]:
+        reader: Reader = self._as_in_file
+        if self.conversion:
+            reader = partial(self.conversion.power, reader)
+        if self.resampler:
+            reader = partial(self.resampler.read, reader, self.bands)
+        elif own := self.placement.window_of(self.grid):
+            window = window._replace(row=window.row + own.row, col=window.col + own.col)
+        return self.conversion.back(reader, window) if self.conversion else reader(window)
+
+    def _as_in_file(self, window: Window) -> Iterator[Block]:
         # GDAL's threads pay on many tiles, and slow down strips.
         parallel = not self.striped and max(self.placement.shape) > SHARD
         with gdal.opened(self.where, self.variable, parallel=parallel) as file:
-            conversion = self.conversion
-            reader: Reader = partial(gdal.read, file, conversion.raw if conversion else self.bands)
-            if conversion:
-                reader = partial(conversion.power, reader)
-            if self.resampler:
-                reader = partial(self.resampler.read, reader, self.bands)
-            elif own := self.placement.window_of(self.grid):
-                window = window._replace(row=window.row + own.row, col=window.col + own.col)
-            for band, data, mask in (
-                conversion.back(reader, window) if conversion else reader(window)
-            ):
-                if band.role == "classes":
-                    self._check_codes(band, data, mask)
-                yield band, data, mask
+            yield from gdal.read(
+                file, self.conversion.raw if self.conversion else self.bands, window
+            )
 
     def _check_codes(self, band: Band, data: Array, mask: Array | None) -> None:
         codes = data[band.valid(data) & (True if mask is None else mask != 0)]

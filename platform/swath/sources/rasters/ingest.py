@@ -26,6 +26,7 @@ from swath.sources.rasters import (
 )
 from swath.sources.rasters.band_options import Configured
 from swath.sources.rasters.file import RasterFile
+from swath.sources.rasters.headers import probe
 from swath.store import grids, threads
 from swath.store.bands import UNCALIBRATED, Band
 from swath.store.footprint import Region, grid_footprint
@@ -33,6 +34,8 @@ from swath.store.grids import Array
 from swath.store.raster import Raster
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
+
+__all__ = ["plan", "prepare", "probe"]
 
 _DARKEST = ("red", "blue", "green", "swir22", "swir16")
 

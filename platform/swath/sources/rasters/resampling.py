@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,11 +18,13 @@ from odc.geo.geobox import GeoBox
 
 from swath.sources.rasters.gdal import READ_BYTES, Block, Reader
 from swath.sources.rasters.placing import Placement
+from swath.store import threads
 from swath.store.bands import Band
 from swath.store.grids import SNAP, Array, Window
 
 _STEP = 32  # pixels between the points that are transformed exactly
 _ERROR = 0.05  # pixels, at most, of what is interpolated between them
+_PART = 1024  # pixels of the file along the side of what is resampled at a time
 _LONGEST = 32_000  # pixels; OpenCV takes no longer side
 _INTERPOLATED = ("uint8", "uint16", "int16", "float32", "float64")  # by OpenCV
 _LAYOUT = {1: "uint8", 2: "uint16", 4: "int32", 8: "float64"}  # what it can pick from, by size
@@ -48,13 +50,18 @@ class Resampler:
     def read(self, source: Reader, bands: Sequence[Band], window: Window) -> Iterator[Block]:
         out = {band.name: np.full(window.shape, _blank(band), band.dtype) for band in bands}
         depth = sum(np.dtype(band.dtype).itemsize for band in bands)
-        most = READ_BYTES // (2 if self.striped else 4) // max(depth, 4)
-        for piece in self._pieces(self._piece(window), most):
-            kernel = self._kernel(piece)
-            for band, data, mask in source(piece.under):
-                kernel.apply(band, data, mask, out[band.name][piece.window.within(window).slices])
+        # Turned pieces share strips, which are decoded anew for each.
+        most = READ_BYTES // (2 if self.striped and not self._mapping else 6) // max(depth, 4)
+        threads.each(
+            lambda piece: self._fill(piece, list(source(piece.under)), out, window),
+            list(self._pieces(self._piece(window), most)),
+        )
         for band in bands:
             yield band, out[band.name], out.get(band.mask or "")
+
+    @property
+    def coarsening(self) -> float:
+        return max(self._spans)
 
     def covers(self) -> bool:
         """Whether every pixel of the target has some of the file under it."""
@@ -74,7 +81,7 @@ class Resampler:
         return self.placement.onto(self.target)
 
     @cached_property
-    def _coarsening(self) -> tuple[float, float]:
+    def _spans(self) -> tuple[float, float]:
         """How many of the file's columns, and of its rows, lie under a pixel of the target."""
         x, y = np.meshgrid(*(np.linspace(0, size, 9) for size in self.target.shape.xy))
         here, right, down = (
@@ -97,7 +104,7 @@ class Resampler:
         under = Window(0, 0, 0, 0)
         if (known := np.isfinite(cols) & np.isfinite(rows)).any():
             bounds = [end(axis[known]) for end in (np.min, np.max) for axis in (cols, rows)]
-            margin = 1 if self._mapping else 2 + math.ceil(1.5 * max(self._coarsening))
+            margin = 1 if self._mapping else 2 + math.ceil(1.5 * self.coarsening)
             under = Window.around(bounds).pad(margin).clip(self.placement.whole)
         return _Piece(window, cols, rows, exact, under)
 
@@ -124,14 +131,27 @@ class Resampler:
         elif under.height and under.width:
             yield piece
 
+    def _fill(
+        self, piece: _Piece, blocks: list[Block], out: dict[str, Array], whole: Window
+    ) -> None:
+        """Part by part, so that what is worked on stays in the processor's cache."""
+        side = max(int(_PART / max(self.coarsening, 1)), 8)
+        for part in [piece] if piece.exact else map(self._piece, piece.window.split(side)):
+            part = replace(part, under=part.under.clip(piece.under))
+            if part.under.height and part.under.width:
+                kernel, span = self._kernel(part), part.under.within(piece.under).slices
+                for band, data, mask in blocks:
+                    target = out[band.name][part.window.within(whole).slices]
+                    kernel.apply(band, data[span], None if mask is None else mask[span], target)
+
     def _cost(self, under: Window) -> int:
         return under.height if self.striped else (under.height + 256) * (under.width + 256)
 
     def _kernel(self, piece: _Piece) -> _Kernel:
-        if self._mapping and max(self._coarsening) > 1 + SNAP:
+        if self._mapping and self.coarsening > 1 + SNAP:
             return _Areas(piece, self._mapping)
         # Interpolating between means of this many pixels blurs about as much as a true average.
-        across, along = (max(round(span / math.sqrt(3)), 1) for span in self._coarsening)
+        across, along = (max(round(span / math.sqrt(3)), 1) for span in self._spans)
         return _Points(piece, self.placement.whole, (along, across), clamped=self.covers())
 
 
@@ -150,19 +170,21 @@ class _Kernel:
 
     def apply(self, band: Band, data: Array, mask: Array | None, out: Array) -> None:
         if band.role == "validity":
-            seen = self.seen(data != 0)
+            seen = self.seen(None if data.all() else data != 0)
             np.copyto(out, data.max(), where=True if seen is None else seen)
         elif not band.continuous:
             np.copyto(out, self.pick(data), where=True if self.inside is None else self.inside)
         else:
             valid = band.valid_or_none(data, mask)
-            seen = self.seen(valid)
             if valid is None:
                 values = self.blend(data)
+            elif not valid.any():
+                return
             else:
                 weights = valid.astype(band.physical_dtype)
                 values = self.blend(np.where(valid, data, weights))
                 values /= np.maximum(self.blend(weights), 1e-12)
+            seen = self.seen(valid)
             if values.dtype.kind == "f" and out.dtype.kind != "f":
                 np.rint(values, out=values)
             if band.nodata is not None and (clash := values == out.dtype.type(band.nodata)).any():

@@ -107,7 +107,8 @@ def _copy(scene: Scene, writers: dict[GeoBox, RasterWriter]) -> None:
         advance(1)
 
     with progress.bar(scene.files[0].path.name, len(tasks)) as advance:
-        threads.each(copy, tasks)
+        for batch in ([task] for task in tasks) if all(f.shrinks for f in scene.files) else [tasks]:
+            threads.each(copy, batch)
     for file in scene.files:
         file.source.confirm()
 
