@@ -75,24 +75,26 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "collections":
             return 200, {"collections": [{"id": name} for name in names]}
         if (name := path.removeprefix("collections/")) in names:
-            links = [{"rel": "root", "href": root}, {"rel": "items", "href": f"{name}/items"}]
+            links = [{"rel": "items", "href": f"{name}/items"}]
             return 200, {"type": "Collection", "stac_version": "1.0.0", "id": name, "links": links}
-        if path != "search" or self.command != server.method:
-            return 404, b""
+        if path.endswith("/items"):
+            query["collections"] = path.split("/")[1]
+        elif path != "search" or self.command != server.method:
+            return 405, b""
         listed = {k: v.split(",") if isinstance(v, str) else v for k, v in query.items()}
         box = shapely.box(*map(float, listed.get("bbox", (-180, -90, 180, 90))))
         found = [
             item
             for item in server.items
-            if item["collection"] in listed["collections"]
+            if item["collection"] in listed.get("collections", names)
             and box.intersects(shapely.geometry.shape(item["geometry"]))
         ]
         start = int(query.get("token", 0))
         page = {"type": "FeatureCollection", "features": found[start : start + 2], "links": []}
         if found[start + 2 :]:
             link = {"method": "POST", "body": {"token": start + 2}, "merge": True}
-            rest = f"?collections={listed['collections'][0]}&token={start + 2}"
-            link = link if server.method == "POST" else {"href": f"{root}/search{rest}"}
+            rest = f"?collections={query.get('collections', '')}&token={start + 2}"
+            link = link if self.command == "POST" else {"href": f"{root}/{path}{rest}"}
             page["links"] = [{"rel": "next", "href": f"{root}/search"} | link]
         return 200, page | {"numberMatched": server.matched or len(found)}
 

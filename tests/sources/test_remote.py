@@ -143,7 +143,7 @@ def test_no_credential_or_signature_is_stored(ws, provider, index_only):
 def test_planetary_computer_assets_are_signed_once_for_each_container(provider, monkeypatch):
     monkeypatch.setenv("PC_SDK_SAS_URL", f"{provider.url}/sas")
     provider.signature = SECRET
-    from swath.sources.stac.documents import Entry
+    from swath.sources.stac.entries import Entry
 
     links = [{"rel": "root", "href": "https://planetarycomputer.microsoft.com/api/stac/v1"}]
     blob = "https://account.blob.core.windows.net/container/a.tif"
@@ -340,3 +340,33 @@ def test_of_a_copc_asset_only_the_nodes_in_the_box_are_fetched(ws, tmp_path, pro
     assert (share < 0.6, f"{item.datetime:%F}") == ("copc" in name, "2020-01-01")
     provider.log.clear()
     assert (len(ws.ingest(api, "c", **where).unchanged), provider.sent(name)) == (1, 1)
+
+
+def test_an_api_needs_no_list_of_collections(ws, provider):
+    provider.failures = {"/collections": [404]}
+    assert len(ws.ingest(offer(provider, [1, 2, 3]), "c").written) == 3
+
+
+def test_a_key_goes_to_its_own_server_alone(ws, provider, tmp_path):
+    with server.serving(tmp_path / "other") as other:  # which refuses any key
+        offer(other, [1, 2, 3])
+        search = {"rel": "search", "href": f"{other.url}/api/search"}
+        products.write(provider.folder / "v1", {"stac_version": "1.0.0", "links": [search]})
+        assert len(ws.ingest(f"{provider.url}/v1?key={SECRET}", "c").written) == 3
+
+
+def test_a_grd_item_is_calibrated_by_the_tables_among_its_assets(ws, provider):
+    api = offer(provider)
+    folder = products.grd(provider.folder, np.full((40, 40), 55, "uint16"))
+    patterns = {
+        "vv": "measurement/*",
+        "schema-calibration-vv": "annotation/calibration/*",
+        "schema-product-vv": "annotation/*.xml",
+    }
+    provider.items[0]["assets"] = {
+        key: {"href": f"{provider.url}/{next(folder.glob(pattern)).relative_to(provider.folder)}"}
+        for key, pattern in patterns.items()
+    }
+    ws.ingest(api, "c")
+    assert ws.cube("c").vv.mean().values == pytest.approx(20 * np.log10(55 / 529), abs=0.02)
+    assert len(ws.ingest(api, "c").unchanged) == 1

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from tempfile import mkdtemp
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -163,14 +164,19 @@ def _probe(
     settings = target.settings
     if reader is not rasters:
         return [_module(reader).probe(where, settings, target.known)]
+
+    def local(place: Path | Url) -> Path:
+        return place if isinstance(place, Path) else web.download(place, Path(mkdtemp(dir=scratch)))
+
     origin = Remote.find(where) if isinstance(where, Url) else where
-    if isinstance(origin, Remote) and not origin.ranged:
-        (folder := scratch / origin.location).mkdir(exist_ok=True)
-        origin = replace(origin, copy=web.download(origin.url, folder))
     try:
+        if isinstance(origin, Remote) and not origin.ranged:
+            origin = replace(origin, copy=local(where))
+        part = part and replace(part, tables=tuple(map(local, part.tables)))
         return _module(rasters).probe(origin, settings, target.known, part)
-    except SourceError as error:  # which may speak of the downloaded copy
-        raise SourceError(where, error.failure.message) from None
+    except SourceError as error:  # which may be of a table, or of the downloaded copy
+        own = error.failure.source == str(where) or files.is_scratch(Path(error.failure.source))
+        raise SourceError(where, error.failure.message if own else str(error)) from None
 
 
 def _counted(places: Sequence[Path | Url], text: str) -> list[str]:

@@ -14,7 +14,8 @@ from swath.jobs import BatchError, Failure, Plan, Planner, Report
 from swath.sources import archives, files, rasters, sorting, web
 from swath.sources.batch import Batch, Target, attempt
 from swath.sources.stac import api, assets, documents, index
-from swath.sources.stac.documents import Entry, Place
+from swath.sources.stac.documents import Document
+from swath.sources.stac.entries import Entry
 from swath.sources.web import Remote, Url
 from swath.store.assets import SOFTWARE
 from swath.store.raster import KINDS, open_all
@@ -72,7 +73,9 @@ class _Ingest:
             else:
                 downloads.append(url)
         if found.documents:
-            used = self._stac((path, path, named) for path, named in found.documents.items())
+            used = self._stac(
+                Document(path, path, named) for path, named in found.documents.items()
+            )
             found.batch.leave_out(used)
         self._commit(found.batch, None if found.documents else mark)
         for path in found.archives:
@@ -90,15 +93,17 @@ class _Ingest:
                 self._inside(archives.unpack(path, folder), str(path), mark)
 
     def _download(self, url: Url) -> None:
-        start = api.start(url)
-        remote = Remote.find(url) if start.suffix else None
+        if api.is_search(url):
+            self._stac([Document(None, url, True)])
+            return
+        remote = Remote.find(url) if url.suffix else None
         mark = self._mark(remote.stamp) if remote else None
         if self._stored(mark):
             return
         with files.scratch(str(url)) as folder:
-            path = self._part_of(remote, folder) or web.download(start, folder)
+            path = self._part_of(remote, folder) or web.download(url, folder)
             if documents.recognises(path):
-                self._stac([(path, start, True)])
+                self._stac([Document(path, url, True)])
             elif archives.is_archive(path):
                 unpacked = attempt(url, partial(archives.unpack, path, folder))
                 if isinstance(unpacked, Failure):
@@ -152,9 +157,8 @@ class _Ingest:
         except BatchError as error:
             self.report.add(error.report)
 
-    def _stac(self, sources: Iterable[tuple[Path, Place, bool]]) -> set[Path]:
-        """Each source is a file, where it came from, and whether it was named. Gives the local
-        files that the items point at."""
+    def _stac(self, sources: Iterable[Document]) -> set[Path]:
+        """Gives the local files that the items point at."""
         entries = documents.selected(sources, self.target.collection, self.settings, self.report)
         size = _INDEXED if self.settings.index_only else _SCENES
         used: set[Path] = set()

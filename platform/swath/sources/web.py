@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -149,12 +149,14 @@ def session() -> requests.Session:
 
 
 @contextmanager
-def request(url: Url, headers: dict[str, str] | None = None) -> Iterator[requests.Response]:
+def request(
+    url: Url, headers: dict[str, str] | None = None, allowed: Container[int] = ()
+) -> Iterator[requests.Response]:
     import requests
 
     try:
         with session().get(url.signed(), headers=headers, stream=True, timeout=TIMEOUT) as response:
-            if not response.ok:
+            if not response.ok and response.status_code not in allowed:
                 raise SourceError(url, refusal(response.status_code))
             yield response
     except requests.RequestException as error:  # whose text holds the query

@@ -55,8 +55,12 @@ class Part:
     visual: bool = False  # a picture for the eye, which never joins the measurements
     doubtful: bool = False  # whether dark pixels may overrule the offset
     searched: bool = False  # from STAC, for which --datetime is a selection and not a date
-    tables: tuple[Path, ...] = ()  # of calibration
+    tables: tuple[Path | Url, ...] = ()  # of calibration
     wanted: tuple[str, ...] | None = None  # the bands to keep, if not all
+
+    @property
+    def local_tables(self) -> list[Path]:
+        return [table for table in self.tables if isinstance(table, Path)]
 
 
 def choose(parts: Sequence[Part], asked: Sequence[str]) -> list[Part]:

@@ -46,7 +46,7 @@ def probe(
             # Statistics and overviews that a GIS leaves beside a file change none of its pixels.
             own = [Path(name) for name in names if not name.endswith((".aux.xml", ".ovr"))]
             own = [path for path in own if path.is_file()] or [origin]
-            return Source.identify(origin, [*own, *(part.tables if part else ())], known)
+            return Source.identify(origin, [*own, *(part.local_tables if part else ())], known)
 
         if file.count:
             return _of_dataset(file, "", origin, source, settings, part)

@@ -165,7 +165,7 @@ def _regridded(file: RasterFile, settings: options.Ingest, models: Sequence[GeoB
 def _with_radar(file: RasterFile, despeckle: int | None) -> RasterFile:
     if file.family != "sar":
         return file
-    tables = radar.Tables(*file.part.tables) if file.part and file.part.tables else None
+    tables = radar.Tables(*file.part.local_tables) if file.part and file.part.tables else None
     bands, forms = [], {}
     for band in file.bands:
         if radar.is_backscatter(band):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 from swath.sources.products import landsat, recognition, sentinel2
 from swath.sources.products.parts import Layout, Part, Product
 from swath.sources.rasters import band_names
 from swath.sources.stac import index
-from swath.sources.stac.documents import Entry, Place
+from swath.sources.stac.entries import Entry, Place
 from swath_catalog.item import Json
 
 _PICTURES = {"thumbnail", "overview", "preview", "rendered_preview", "browse", "metadata"}
@@ -77,6 +78,12 @@ def _part(entry: Entry, key: str, place: Place, product: Product) -> Part:
         visual = "visual" in (key, *(asset.get("roles") or ()))
         rank = (asset.get("gsd") or 0) + 1000 * (_suffix(asset) == ".jp2")
         part = Part(place, product, _named(key, listed), rank=rank, visual=visual)
+    # Sentinel-1 GRD lists its tables as assets, where it has them.
+    tables = (
+        entry.item["assets"].get(f"schema-{kind}-{key}") for kind in ("calibration", "product")
+    )
+    if found := tuple(entry.resolve(table["href"]) for table in takewhile(bool, tables)):
+        part = replace(part, bands=(replace(part.bands[0], nodata=0),), tables=found)
     bands = part.bands
     if len(listed) == len(bands):
         bands = tuple(map(_with_units, bands, listed))

@@ -4,30 +4,23 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote, urlsplit
-from urllib.request import url2pathname
+from typing import Any, NamedTuple
 
-import numpy as np
 import shapely
 
 from swath import options
 from swath.jobs import Failure, Report, SourceError
 from swath.sources import files, web
-from swath.sources.dates import Dating
 from swath.sources.stac import api
+from swath.sources.stac.entries import Entry, Place, invalid, resolve
 from swath.sources.web import Url
-from swath.store.footprint import Region, lonlat
-from swath.store.grids import LONLAT
+from swath.store.footprint import Region
 from swath_catalog.errors import SwathError
-from swath_catalog.geometry import NOWHERE
 from swath_catalog.item import Json
-from swath_catalog.times import Period, rfc3339, utc
+from swath_catalog.times import Period, rfc3339
 
 MOST_BYTES = 2 << 30  # of one JSON file
 
@@ -35,50 +28,11 @@ _TEXT = (".json", ".geojson", ".ndjson", ".jsonl", ".geojsonl")
 _PARQUET = (".parquet", ".geoparquet")
 _ENDS = 1 << 20  # bytes of a file's start and end that tell whether it is STAC
 
-Place = Path | Url
 
-
-@dataclass(frozen=True)
-class Entry:
-    """A provider's item, and the document that it came in."""
-
-    item: Json
-    base: Place
-    named: bool  # whether that was asked for, and not just found in a folder
-
-    @property
-    def label(self) -> str:
-        return f"{self.base}, item {str(self.item.get('id'))[:120]}"
-
-    @cached_property
-    def dating(self) -> Dating:
-        fields = self.item["properties"]
-        if fields.get("datetime"):
-            return Dating(_moment(fields["datetime"]), "metadata", timed=True)
-        start, end = (_moment(fields[key]) for key in ("start_datetime", "end_datetime"))
-        return Dating(start, "metadata", timed=False, end=end)
-
-    @cached_property
-    def footprint(self) -> shapely.Geometry:
-        if not self.item.get("geometry"):
-            return NOWHERE
-        shape = shapely.force_2d(shapely.geometry.shape(self.item["geometry"]))
-        return shapely.union_all([_split(part) for part in shapely.get_parts(shape)])
-
-    def resolve(self, href: str) -> Place:
-        return resolve(self.base, href, self.item)
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Whatever is missing or wrong in what the caller then looks up is the item's fault."""
-        with _invalid(self.label):
-            yield
-
-    def matches(self, region: Region | None, period: Period) -> bool:
-        shared = period & Period(self.dating.start, self.dating.end or self.dating.start)
-        assert shared.start and shared.end
-        near = region is None or region.footprint.intersects(self.footprint)
-        return near and shared.start <= shared.end
+class Document(NamedTuple):
+    path: Path | None  # None for a search
+    base: Place  # where it came from
+    named: bool  # and not just found in a folder
 
 
 def recognises(path: Path) -> bool:
@@ -95,12 +49,11 @@ def recognises(path: Path) -> bool:
 
 
 def selected(
-    sources: Iterable[tuple[Path, Place, bool]], name: str, settings: options.Ingest, report: Report
+    sources: Iterable[Document], name: str, settings: options.Ingest, report: Report
 ) -> Iterator[Entry]:
     """The items that the settings select, each once. Faults go into the report.
 
-    Each source is a file, where it came from, and whether it was named. `name` is the collection
-    to search where an API has several.
+    `name` is the collection to search where an API has several.
     """
     from swath_catalog.cql import Filter
 
@@ -110,7 +63,7 @@ def selected(
     taken = 0
     for path, base, named in sources:
         try:
-            with _invalid(base):
+            with invalid(base):
                 for entry in _Walk(name, settings, named, {str(base)}).entries(path, base):
                     key = str(entry.item.get("collection")), str(entry.item.get("id"))
                     if key in seen:
@@ -139,44 +92,6 @@ def selected(
         report.notes.append(f"No item of {base} matches the selection.")
 
 
-@contextmanager
-def _invalid(label: object) -> Iterator[None]:
-    try:
-        yield
-    except SourceError:
-        raise
-    except SwathError as error:
-        raise SourceError(label, str(error)) from None
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        shapely.errors.ShapelyError,
-    ) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else web.scrub(str(error))[:200]
-        raise SourceError(
-            label, f"It is not valid STAC ({cause}). Check it with its provider."
-        ) from None
-
-
-def resolve(base: Place, href: str, item: Json | None = None) -> Place:
-    """What comes from a server or an archive cannot point at this machine's files."""
-    if isinstance(base, Url):
-        found = base.join(href)
-    elif web.is_url(href) and not href.lower().startswith("file:"):
-        found = Url(href)
-    else:
-        local = url2pathname(urlsplit(href).path) if web.is_url(href) else href
-        path = base.parent / local
-        path = path if path.exists() else base.parent / unquote(local)
-        if files.is_scratch(base) and not files.is_scratch(path.resolve()):
-            raise SwathError(f"Its link {href[:80]!r} points outside its archive. Unpack it first.")
-        return path
-    links = [str(base), *(str(link.get("href")) for link in (item or {}).get("links") or ())]
-    return Url(found.text, planetary=any("planetarycomputer.microsoft.com" in it for it in links))
-
-
 @dataclass(frozen=True, slots=True)
 class _Walk:
     name: str
@@ -184,8 +99,12 @@ class _Walk:
     named: bool  # if not, it was found in a folder, where its items will be found as well
     seen: set[str]
 
-    def entries(self, path: Path, base: Place) -> Iterator[Entry]:
+    def entries(self, path: Path | None, base: Place) -> Iterator[Entry]:
         """`path` holds the document at `base`."""
+        if path is None:
+            assert isinstance(base, Url)
+            yield from (Entry(item, base, True) for item in api.search(base, self.settings))
+            return
         for document in _load(path, base):
             rels: tuple[str, ...] = ()
             if "features" in document:
@@ -194,7 +113,7 @@ class _Walk:
             elif "geometry" in document or "properties" in document:
                 yield Entry(document, base, self.named)
             elif isinstance(base, Url) and (
-                found := api.search(document, base, self.name, self.settings)
+                found := api.behind(document, base, self.name, self.settings)
             ):
                 yield from (Entry(item, base, self.named) for item in found)
             elif self.named:
@@ -272,21 +191,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(inner) for inner in value]
     return rfc3339(value) if isinstance(value, datetime) else value
-
-
-def _split(shape: shapely.Geometry) -> shapely.Geometry:
-    """Not every provider splits a footprint at the antimeridian."""
-    lon = shapely.get_coordinates(shape)[:, 0]
-    steps = abs(np.diff(lon))
-    if shape.geom_type == "Polygon" and ((steps > 180) & (steps < 359)).any():
-        shape = shapely.transform(shape, lambda x, y: (x % 360, y), interleaved=False)
-    elif not shape.area or abs(lon).max() <= 180:
-        return shapely.make_valid(shape)
-    return lonlat(shapely.make_valid(shape), LONLAT)
-
-
-def _moment(text: str) -> datetime:
-    return utc(datetime.fromisoformat(text.upper()))
 
 
 def _passes(item: Json, expression: str | None) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 from swath.jobs import Job, Plan
 from swath.sources import web
-from swath.sources.stac.documents import Entry
+from swath.sources.stac.entries import Entry
 from swath_catalog.commit import Change
 from swath_catalog.item import Item, Json, fingerprint, safe_id
 
