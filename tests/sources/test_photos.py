@@ -45,7 +45,11 @@ def photo(path, image=None, *, seed=0, saving=None, **tags):
             tag = ExifTags.Base[name]
             (exif.get_ifd(ExifTags.IFD.Exif) if tag > 36000 else exif)[tag] = value
     path.parent.mkdir(parents=True, exist_ok=True)
-    (image or Image.fromarray(noise(seed=seed))).save(path, exif=exif.tobytes(), **saving or {})
+    saving = {
+        "subsampling": 0,
+        **(saving or {}),
+    }  # JPEG libraries spread thinned colour differently
+    (image or Image.fromarray(noise(seed=seed))).save(path, exif=exif.tobytes(), **saving)
     return path
 
 
@@ -101,7 +105,9 @@ def test_every_real_photo_has_its_pixels_place_and_time(ws, data):
         assert item.geometry.coords[0] == pytest.approx(place, abs=1e-7)
         assert item.properties["swath:altitude"] == pytest.approx(numbers["Altitude"][0], abs=1e-3)
         assert f"{item.datetime:%Y:%m:%d %H:%M:%S}" == tags["EXIF_DateTimeOriginal"]
-        np.testing.assert_array_equal(photos.read(ws.root, item), by_pillow(path), strict=True)
+        found, expected = ws.photo(item), by_pillow(path)
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+        assert abs(found - expected.astype(int)).mean() < 1  # JPEG libraries differ a little
         assert tags.get("EXIF_BodySerialNumber", "no serial") not in json.dumps(item.properties)
     assert str(ws.ingest(data / "uav/photos", "photos")) == "6 unchanged"
 

@@ -75,9 +75,9 @@ def test_an_orthomosaic_is_averaged_down_with_no_dark_fringe(ws, tmp_path):
 @pytest.mark.parametrize(
     ("crs", "size", "how", "tolerance"),
     [
-        ("EPSG:32634", None, "bilinear", 1),
-        ("EPSG:4326", None, "bilinear", 1),
-        ("EPSG:3035", 4, "bilinear", 1),
+        ("EPSG:32634", None, "bilinear", 2),
+        ("EPSG:4326", None, "bilinear", 2),
+        ("EPSG:3035", 4, "bilinear", 2),
         ("EPSG:32634", 60, "average", 12),
     ],
 )

@@ -168,9 +168,8 @@ def test_each_product_whole(ws, data, tmp_path, pattern):
         return
     (item,) = ws.ingest(path, "c").written
     if path.is_file():
-        shutil.unpack_archive(
-            path, tmp_path / "x", **({"filter": "data"} if path.suffix == ".tar" else {})
-        )
+        with warnings.catch_warnings(action="ignore"):
+            shutil.unpack_archive(path, tmp_path / "x")
         path = tmp_path / "x"
     for file in path.rglob("*"):
         if file.suffix.lower() in PIXELS and not re.search("TCI|PVI|Visual", file.name):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import secrets
 import threading
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
@@ -46,6 +47,7 @@ def scrub(text: str) -> str:
 class Url:
     text: str = field(repr=False)
     planetary: bool = False  # whether the Planetary Computer signs it
+    visit: str = field(default_factory=secrets.token_hex, compare=False)  # tells runs apart
 
     def __str__(self) -> str:
         return scrub(self.text.replace(" ", "%20"))

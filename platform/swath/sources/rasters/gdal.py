@@ -76,14 +76,6 @@ def opened(where: Path | Url, variable: str = "", *, parallel: bool = False) -> 
         raise SourceError(where, _damaged(error)) from None
 
 
-def forget(where: Path | Url) -> None:
-    """GDAL keeps what it has fetched of a URL, which may have changed since."""
-    if isinstance(where, Url):
-        from rasterio import cache
-
-        cache.invalidate(f"/vsicurl/{where.signed()}")
-
-
 def read(file: Dataset, bands: Sequence[Band], window: Window) -> Iterator[Block]:
     """Masks come first."""
     area = rasterio.windows.Window(window.col, window.row, window.width, window.height)
@@ -126,12 +118,13 @@ def number(band: Band) -> int:
 
 
 def _open_remote(url: Url) -> Dataset:
+    # GDAL keeps what it has fetched, and its failures, by name. The fragment is not sent.
+    name = f"/vsicurl/{url.signed().partition('#')[0]}#{url.visit}"
     try:
-        return Dataset(f"/vsicurl/{url.signed()}", driver=_SELF_CONTAINED)
+        return Dataset(name, driver=_SELF_CONTAINED)
     except RasterioError:  # a URL that is signed for GET refuses HEAD
-        forget(url)
         with rasterio.Env(CPL_VSIL_CURL_USE_HEAD=False):
-            return Dataset(f"/vsicurl/{url.signed()}", driver=_SELF_CONTAINED)
+            return Dataset(f"{name}-get", driver=_SELF_CONTAINED)
 
 
 def _batches(bands: Sequence[Band], window: Window) -> Iterator[list[Band]]:
@@ -148,5 +141,7 @@ def _damaged(error: BaseException) -> str:
         return "It is in no format that Swath reads, or it is damaged. Check the file."
     if status := re.search(r"(?:response|error).code\W+([45]\d\d)", str(error)):
         return web.refusal(int(status[1]))
-    cause = re.sub(r"\?\S+", "", web.scrub(str(error).strip()))  # GDAL may name a file by its query
+    cause = re.sub(
+        r"[?#]\S+", "", web.scrub(str(error).strip())
+    )  # GDAL may name a file by its query
     return f"It is truncated or damaged ({cause}). Copy or download it again."

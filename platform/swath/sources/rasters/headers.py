@@ -35,7 +35,6 @@ def probe(
     `known` maps stamps to checksums.
     """
     where = _where(origin)
-    gdal.forget(where)
     with gdal.opened(where) as file:
         names = file.files
 
