@@ -27,7 +27,8 @@ def moved(path, provider):
     content = json.loads(path.read_bytes())
     item = content[0] if isinstance(content, list) else content.get("features", [content])[0]
     item["geometry"] = shapely.geometry.mapping(shapely.box(126, 35, 127, 36))
-    item["properties"] |= {"datetime": "2024-06-01T02:00:00Z", "eo:cloud_cover": 10}
+    times = dict.fromkeys(("datetime", "start_datetime", "end_datetime"), "2024-06-01T02:00:00Z")
+    item["properties"] |= times | {"eo:cloud_cover": 10}
     for key, asset in item["assets"].items():
         name = f"{item['id']}/{Path(urlsplit(asset['href']).path).name}"
         asset["href"] = f"{provider.url}/{name}"

@@ -140,7 +140,7 @@ def test_a_picture_with_a_world_file_is_a_raster_and_a_bare_preview_is_passed_ov
     report = ws.ingest(folder, "c", assume_crs=make.CRS)
     assert ([item.kind for item in report.written], report.notes) == (
         ["raster"],
-        ["Passed over 1 other file: preview.png"],
+        ["Passed over 1 picture that no camera signed (--kind photos takes them): preview.png"],
     )
 
 

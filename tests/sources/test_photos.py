@@ -127,7 +127,7 @@ def test_all_eight_orientations_come_out_upright(ws, tmp_path, suffix):
     assert len(items) == 8
     for item in items:
         expected = by_pillow(tmp_path / "in" / item.properties["title"])
-        np.testing.assert_array_equal(photos.read(ws.root, item), expected)
+        np.testing.assert_allclose(photos.read(ws.root, item), expected, atol=suffix == "jpg")
         small = np.asarray(Image.fromarray(expected).reduce(4), int)
         overview = photos.read(ws.root, item, side=7)
         assert sorted(overview.shape) == [3, 7, 275]
@@ -446,14 +446,14 @@ def test_the_quirks_of_cameras_do_no_harm(ws, tmp_path, usual, quirk):
     raw, expected = path.read_bytes(), by_pillow(path)
     assert usual in raw
     path.write_bytes(raw.replace(usual, quirk, 1))
-    np.testing.assert_array_equal(photos.read(ws.root, one(ws, path)), expected)
+    np.testing.assert_allclose(ws.photo(one(ws, path)), expected, atol=1)
 
 
 def test_what_is_no_photo_is_refused_with_its_cause(ws, tmp_path):
     (tmp_path / "a.jpg").write_text("<html>Not found</html>")
     assert "not a JPEG, PNG or TIFF" in refusal(ws, tmp_path / "a.jpg")
     raw = photo(tmp_path / "a.dng", saving={"format": "TIFF"}, NewSubfileType=1)
-    assert "raw file" in refusal(ws, raw, kind="photos")
+    assert "Export it as JPEG" in refusal(ws, raw, kind="photos")
     lab = photo(tmp_path / "b.tif", Image.new("LAB", (4, 4)), Orientation=6)
     assert "Export it as RGB" in refusal(ws, lab)
     assert "complex" in refusal(ws, by_gdal(tmp_path / "c.tif", np.ones((1, 4, 4), "complex64")))

@@ -284,7 +284,7 @@ def test_a_bad_item_is_named_and_spares_the_rest(ws, tmp_path):
     ):
         ws.ingest(products.write(tmp_path / "items.json", items), "c")
     assert [item.id for item in ws.search()] == ["scene-3"]
-    with pytest.raises(BatchError, match="for STAC items"):
+    with pytest.raises(BatchError, match="It is not STAC"):
         ws.ingest(tmp_path / "scene-3/B04.tif", "c", index_only=True)
 
 

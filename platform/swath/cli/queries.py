@@ -88,7 +88,7 @@ def show(
 def _print_items(items: list[Item], format: str) -> None:
     from swath_catalog.times import rfc3339
 
-    rows = [
+    rows: list[tuple[object, ...]] = [
         (
             i.collection,
             i.id,
@@ -96,9 +96,10 @@ def _print_items(items: list[Item], format: str) -> None:
             rfc3339(i.datetime),
             i.properties.get("eo:cloud_cover"),
             i.stale,
+            i.properties.get("title"),
         )
         for i in items
     ]
-    output.print_rows(
-        ["collection", "id", "kind", "datetime", "cloud_cover", "stale"], rows, format
-    )
+    names = ["collection", "id", "kind", "datetime", "cloud_cover", "stale", "title"]
+    end = None if any(row[-1] for row in rows) else -1
+    output.print_rows(names[:end], [row[:end] for row in rows], format)

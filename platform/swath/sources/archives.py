@@ -71,6 +71,11 @@ def _of_tar(archive: tarfile.TarFile) -> Iterator[_Member]:
     for entry in archive:
         if entry.isfile():
             yield _Member(entry.name, entry.size, entry.mtime, partial(archive.extractfile, entry))
+    # tarfile takes a file that is cut between two members for a whole one.
+    assert archive.fileobj is not None
+    archive.fileobj.seek(archive.offset)
+    if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise EOFError("its end is missing")
 
 
 def _checked(members: Iterator[_Member], archive: Path, folder: Path) -> Iterator[_Member]:

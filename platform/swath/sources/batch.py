@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from swath import options, progress
 from swath.jobs import Failure, Plan, Planner, SourceError
-from swath.sources import clouds, files, photos, rasters, web
+from swath.sources import clouds, files, photos, rasters, vectors, web
 from swath.sources.products import parts
 from swath.sources.products.parts import Part
 from swath.sources.rasters import band_names
 from swath.sources.web import Remote, Url
-from swath.store import threads
+from swath.store import assets, threads
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from odc.geo.geobox import GeoBox
 
 T = TypeVar("T")
+_Task = tuple[Path | Url, ModuleType, Part | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,32 +70,49 @@ class Batch:
             yield self._planner(target, stack.enter_context(files.scratch("")))
 
     def _planner(self, target: Target, scratch: Path) -> Planner:
-        failed, passed, notes = list(self.failed), list(self.passed), []
+        failed, passed, notes = list(self.failed), list(self.passed), list[str]()
         found: dict[ModuleType, list[Any]] = {}
-        tasks: list[tuple[Path | Url, ModuleType, Part | None]] = [
+        tasks: list[_Task] = [
             *((where, reader, None) for where, reader in self.files.items()),
-            *((part.where, rasters, part) for part in _chosen(self.parts, target, failed)),
+            *((part.where, rasters, part) for part in _chosen(self.parts, target, failed, notes)),
         ]
-        outside = []
+        outside, pictures = [], []
+        readers = {reader for _, reader, _ in tasks}
+        settings = {reader: _meant_for(reader, readers, target.settings) for reader in readers}
         for (where, reader, _), result in zip(
-            tasks, _probe_all(tasks, target, scratch), strict=True
+            tasks, _probe_all(tasks, settings, target.known, scratch), strict=True
         ):
             if isinstance(result, Failure):
                 failed.append(result)
             elif not result:
                 outside.append(where)
             elif reader is photos and where in self.incidental and not result[0].from_camera:
-                passed.append(Path(where.name))  # a preview or a logo
+                pictures.append(where.name)  # a preview or a logo
             else:
                 found.setdefault(reader, []).extend(result)
         if rasters in found:
-            ready = _module(rasters).prepare(found[rasters], target.settings, target.models)
+            ready = _module(rasters).prepare(found[rasters], settings[rasters], target.models)
             found[rasters] = ready.files
-            failed, passed, notes = failed + ready.failed, passed + ready.passed, ready.notes
+            failed, passed, notes = (
+                failed + ready.failed,
+                passed + ready.passed,
+                notes + ready.notes,
+            )
         if target.settings.pdal and found and clouds not in found:
             notes.append("--pdal applies to point clouds, and these files hold none.")
-        notes += _counted(passed, "Passed over {} other file{}: {}")
-        notes += _counted(outside, "Left out {} file{} outside the selection: {}")
+        if target.settings.datetime and rasters in found and {photos, clouds} & found.keys():
+            notes.append(
+                "--datetime dates the photos and clouds too. To keep their own dates, ingest them "
+                "again with --kind and without it."
+            )
+        notes += _counted(
+            pictures,
+            "Passed over {} picture{} that no camera signed (--kind photos takes them): {}",
+        )
+        notes += _counted([path.name for path in passed], "Passed over {} other file{}: {}")
+        notes += _counted(
+            [where.name for where in outside], "Left out {} file{} outside the selection: {}"
+        )
 
         def plan(skip: set[str]) -> Plan:
             result = Plan(failed=list(dict.fromkeys(failed)), notes=list(notes))
@@ -129,25 +147,45 @@ def _module(reader: ModuleType) -> Any:
     return import_module(f"{reader.__name__}.ingest")
 
 
-def _chosen(every: Sequence[Part], target: Target, failed: list[Failure]) -> list[Part]:
+def _meant_for(
+    reader: ModuleType, every: set[ModuleType], settings: options.Ingest
+) -> options.Ingest:
+    """In a mixed batch, the options for classes go to the kind that is likeliest to have any."""
+    first = next((it for it in (vectors, clouds) if it in every), reader)
+    if reader is first or settings.kind == "labels":
+        return settings
+    return settings.model_copy(update={"label_field": None, "class_names": {}})
+
+
+def _chosen(
+    every: Sequence[Part], target: Target, failed: list[Failure], notes: list[str]
+) -> list[Part]:
     asked = [band_names.word(name) for name in target.settings.bands or ()]
     layouts = [band for part in every for band in part.bands]
-    if every and (missing := [n for n in asked if not any(band.answers(n) for band in layouts)]):
+    missing = [name for name in asked if not any(band.answers(name) for band in layouts)]
+    if every and missing and not any(part.vague for part in every):
         names = ", ".join(dict.fromkeys(band.name for band in layouts))
         message = f"It has the bands {names}, and --bands asks for {missing[0]}. Pick from those."
         failed.append(Failure(every[0].product.origin, message))
         return []
-    return parts.choose(every, asked)
+    chosen = parts.choose(every, asked)
+    used = {(part.product.origin, part.product.dating) for part in chosen}
+    idle = {p.product.id: None for p in every if (p.product.origin, p.product.dating) not in used}
+    notes += _counted(list(idle), "Passed over {} product{} with none of the bands: {}")
+    return chosen
 
 
 def _probe_all(
-    tasks: Sequence[tuple[Path | Url, ModuleType, Part | None]], target: Target, scratch: Path
+    tasks: Sequence[_Task],
+    settings: Mapping[ModuleType, options.Ingest],
+    known: Mapping[str, str],
+    scratch: Path,
 ) -> list[list[Any] | Failure]:
-    for reader in {reader for _, reader, _ in tasks}:
+    for reader in settings:
         _module(reader)  # here, as threads that import at once can deadlock
 
-    def probe(task: tuple[Path | Url, ModuleType, Part | None]) -> list[Any] | Failure:
-        found = attempt(task[0], partial(_probe, *task, target, scratch))
+    def probe(task: _Task) -> list[Any] | Failure:
+        found = attempt(task[0], partial(_probe, task, settings[task[1]], known, scratch))
         advance(1)
         return found
 
@@ -159,11 +197,11 @@ def _probe_all(
 
 
 def _probe(
-    where: Path | Url, reader: ModuleType, part: Part | None, target: Target, scratch: Path
+    task: _Task, settings: options.Ingest, known: Mapping[str, str], scratch: Path
 ) -> list[Any]:
-    settings = target.settings
+    where, reader, part = task
     if reader is not rasters:
-        return [_module(reader).probe(where, settings, target.known)]
+        return [_module(reader).probe(where, settings, known)]
 
     def local(place: Path | Url) -> Path:
         return place if isinstance(place, Path) else web.download(place, Path(mkdtemp(dir=scratch)))
@@ -171,14 +209,14 @@ def _probe(
     origin = Remote.find(where) if isinstance(where, Url) else where
     try:
         if isinstance(origin, Remote) and not origin.ranged:
-            origin = replace(origin, copy=local(where))
+            origin = replace(origin, copy=(copy := local(where)), checksum=assets.checksum(copy))
         part = part and replace(part, tables=tuple(map(local, part.tables)))
-        return _module(rasters).probe(origin, settings, target.known, part)
+        return _module(rasters).probe(origin, settings, known, part)
     except SourceError as error:  # which may be of a table, or of the downloaded copy
         own = error.failure.source == str(where) or files.is_scratch(Path(error.failure.source))
         raise SourceError(where, error.failure.message if own else str(error)) from None
 
 
-def _counted(places: Sequence[Path | Url], text: str) -> list[str]:
-    names = ", ".join(place.name for place in places[:3]) + (", ..." if places[3:] else "")
-    return [text.format(len(places), "s" * (len(places) > 1), names)] if places else []
+def _counted(names: Sequence[str], text: str) -> list[str]:
+    some = ", ".join(names[:3]) + (", ..." if names[3:] else "")
+    return [text.format(len(names), "s" * (len(names) > 1), some)] if names else []

@@ -18,7 +18,6 @@ from swath_catalog.times import DAY, Period, rfc3339, utc
 _TAGS = (
     *("acquired", "acquisitiondatetime", "acquisition_datetime", "acquisition_date"),
     *("acquisition_time", "date_acquired", "sensing_time", "sensing_date", "datetime", "date"),
-    "nc_global#time_coverage_start",
 )
 _YEAR = r"(?:19[5-9]\d|20\d\d)"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"

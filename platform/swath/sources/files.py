@@ -121,7 +121,8 @@ class Listing:
                 if pattern
                 else "No such file. Check the path."
             )
-            raise SourceError(source, why)
+            # It may be a mistyped URL, whose query is no one's to see.
+            raise SourceError(re.sub(r"\?\S*=.*|(?<=//)\S*@", "", source), why)
         files = [file for match in found for file in (walk(match) if match.is_dir() else [match])]
         return cls(source, files, frozenset(found))
 

@@ -13,6 +13,7 @@ from swath import options
 from swath.jobs import BatchError, Failure, Plan, Planner, Report
 from swath.sources import archives, files, rasters, sorting, web
 from swath.sources.batch import Batch, Target, attempt
+from swath.sources.products import recognition
 from swath.sources.stac import api, assets, documents, index
 from swath.sources.stac.documents import Document
 from swath.sources.stac.entries import Entry
@@ -63,13 +64,22 @@ class _Ingest:
     def settings(self) -> options.Ingest:
         return self.target.settings
 
-    def take(self, paths: Sequence[str], urls: Iterable[Url] = (), mark: str | None = None) -> None:
+    def take(
+        self,
+        paths: Sequence[str],
+        urls: Iterable[Url] = (),
+        mark: str | None = None,
+        insist: bool = True,
+    ) -> None:
         """Loose files are one batch. Archives and downloads follow singly, to spare the disk."""
-        found = sorting.sort(paths, self.settings)
+        found = sorting.sort(paths, self.settings, insist=insist)
         downloads = []
         for url in urls:
             if url.suffix.lower() in _WINDOWED and rasters in sorting.readers(self.settings):
-                found.batch.files[url] = rasters
+                if part := self.settings.kind != "labels" and recognition.describe(url):
+                    found.batch.parts.append(part)
+                else:
+                    found.batch.files[url] = rasters
             else:
                 downloads.append(url)
         if found.documents:
@@ -78,8 +88,8 @@ class _Ingest:
             )
             found.batch.leave_out(used)
         self._commit(found.batch, None if found.documents else mark)
-        for path in found.archives:
-            self._try(path, partial(self._archive, path))
+        for path, named in found.archives.items():
+            self._try(path, partial(self._archive, path, named))
         for url in downloads:
             self._try(url, partial(self._download, url))
 
@@ -87,20 +97,20 @@ class _Ingest:
         if failure := attempt(label, work):
             self.report.failed.append(failure)
 
-    def _archive(self, path: Path) -> None:
+    def _archive(self, path: Path, named: bool) -> None:
         if not self._stored(mark := self._mark(files.stamp([path]))):
             with files.scratch(str(path.absolute())) as folder:
-                self._inside(archives.unpack(path, folder), str(path), mark)
+                self._inside(archives.unpack(path, folder), str(path), mark, named)
 
     def _download(self, url: Url) -> None:
         if api.is_search(url):
             self._stac([Document(None, url, True)])
             return
         remote = Remote.find(url) if url.suffix else None
-        mark = self._mark(remote.stamp) if remote else None
+        mark = self._mark(remote.stamp) if remote and remote.certain else None
         if self._stored(mark):
             return
-        with files.scratch(str(url)) as folder:
+        with files.scratch(url.identity) as folder:
             path = self._part_of(remote, folder) or web.download(url, folder)
             if documents.recognises(path):
                 self._stac([Document(path, url, True)])
@@ -122,10 +132,10 @@ class _Ingest:
 
         return remote_copc.fetch(remote, folder, self.settings)
 
-    def _inside(self, path: Path, origin: str, mark: str | None) -> None:
+    def _inside(self, path: Path, origin: str, mark: str | None, insist: bool = True) -> None:
         """Take what is in a scratch folder, and speak of it by where it came from."""
         inner = replace(self, report=Report())
-        inner.take([str(path)], mark=mark)
+        inner.take([str(path)], mark=mark, insist=insist)
         inner.report.failed = [
             Failure(*(text.replace(str(path), origin) for text in (it.source, it.message)))
             for it in inner.report.failed

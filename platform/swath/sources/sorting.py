@@ -26,12 +26,22 @@ _READERS: dict[str | None, tuple[ModuleType, ...]] = {
     "photos": (photos,),
     "raster": (rasters,),
 }
+_UNREAD = {
+    **dict.fromkeys(
+        [".heic", ".heif", ".webp", ".dng", ".cr2", ".nef", ".arw"], "Export it as JPEG or TIFF."
+    ),
+    **dict.fromkeys(
+        [".kml", ".kmz", ".gdbtable", ".xlsx", ".xls"], "Save it as GeoPackage or CSV."
+    ),
+    **dict.fromkeys([".gz", ".7z", ".rar"], "Unpack it first."),
+    ".dim": "Name its .data folder.",
+}
 
 
 @dataclass(slots=True)
 class Sorted:
     batch: Batch = field(default_factory=Batch)
-    archives: list[Path] = field(default_factory=list)
+    archives: dict[Path, bool] = field(default_factory=dict)  # whether it was named
     documents: dict[Path, bool] = field(default_factory=dict)  # of STAC: whether it was named
 
 
@@ -39,7 +49,8 @@ def readers(settings: options.Ingest) -> tuple[ModuleType, ...]:
     return () if settings.index_only or settings.filter else _READERS[settings.kind]
 
 
-def sort(sources: Sequence[str], settings: options.Ingest) -> Sorted:
+def sort(sources: Sequence[str], settings: options.Ingest, *, insist: bool) -> Sorted:
+    """With `insist`, a source that holds nothing is a fault."""
     result = Sorted()
     batch = result.batch
     listed = [attempt(source, partial(Listing.of, source)) for source in sources]
@@ -60,17 +71,17 @@ def sort(sources: Sequence[str], settings: options.Ingest) -> Sorted:
         if path not in claimed.files:
             work = partial(_place, path, path in named, path.parent in described, settings, result)
             batch.failed += filter(None, [attempt(path, work)])
-    if batch.parts or result.archives or result.documents or set(batch.files.values()) - {photos}:
+    if batch.parts or result.documents or set(batch.files.values()) - {photos, vectors}:
         batch.incidental = {path for path in paths if path not in named}
     idle = set(batch.passed)
-    for listing in listings:
+    for listing in listings if insist else ():
         if all(path in idle or files.is_sidecar(path) for path in listing.files) and not named & {
             *listing.files
         }:
             wanted = "STAC items" if not readers(settings) else "file that Swath reads"
-            batch.failed.append(
-                Failure(listing.source, f"It holds no {wanted}. Check the path and --kind.")
-            )
+            nested = any(map(archives.is_archive, listing.files))
+            remedy = "Unpack the archives in it first." if nested else "Check the path and --kind."
+            batch.failed.append(Failure(listing.source, f"It holds no {wanted}. {remedy}"))
     return result
 
 
@@ -79,7 +90,7 @@ def _place(
 ) -> None:
     allowed = readers(settings)
     if archives.is_archive(path) and not files.is_scratch(path):  # or it could expand without end
-        result.archives.append(path)
+        result.archives[path] = named
     elif documents.recognises(path):
         if not in_product:
             result.documents[path] = named
@@ -88,9 +99,13 @@ def _place(
     elif not named:
         result.batch.passed.append(path)
     elif not allowed:
-        raise SwathError("--index-only and --filter are for STAC items. Leave them out.")
+        raise SwathError(
+            "It is not STAC, which --index-only and --filter are for. Check the source."
+        )
     elif clouds not in allowed and path.suffix.lower() in (".las", ".laz"):
         raise SwathError("It is a point cloud, which holds its own labels. Leave out --kind.")
+    elif remedy := _UNREAD.get(path.suffix.lower()):
+        raise SwathError(f"Swath does not read {path.suffix} files. {remedy}")
     else:
         tabular = vectors in allowed and path.suffix.lower() in vectors.SUFFIXES
         result.batch.files[path] = vectors if tabular else allowed[-1]

@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote, urljoin, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urljoin, urlsplit
 
 from swath.jobs import SourceError
 from swath.sources import files
@@ -24,10 +24,16 @@ if TYPE_CHECKING:
 
 RETRIES = 5
 BACKOFF = 0.5  # seconds, doubled at each retry
-TIMEOUT = 60  # seconds of silence
+TIMEOUT = 60  # seconds of silence, and the longest wait that a server may ask for
 CONNECTIONS = 16
 
-_URL = re.compile(r"\b([a-zA-Z][a-zA-Z0-9+.-]*://)(?:[^/\s?#]*@)?([^\s?#]*)(?:[?#]\S*)?")
+# A password may hold a slash that its owner has not escaped.
+_USER = r"(?:[^/\s?#]*|[^/\s:]*:(?!\d+[/?])\S*)@"
+_URL = re.compile(rf"\b([a-zA-Z][a-zA-Z0-9+.-]*://)(?:{_USER})?([^\s?#]*)(?:[?#]\S*)?")
+_SIGNING = re.compile(
+    r"^(x-(amz|goog)-|s[a-z]{1,4}$)|sig|token|key|expire|policy|auth|access", re.I
+)
+_HEADER = 1 << 14  # bytes
 _PLANETARY_TOKENS = "https://planetarycomputer.microsoft.com/api/sas/v1/token"
 _AZURE = re.compile(r"https?://(\w+)\.blob\.core\.windows\.net/([\w-]+)/[^?]*")
 _tokens: dict[str, tuple[datetime, str]] = {}
@@ -64,11 +70,20 @@ class Url:
     def suffix(self) -> str:
         return Path(self.name).suffix
 
+    @property
+    def identity(self) -> str:
+        """What names the file: the query counts, but for what signs it. Only its hash is kept."""
+        terms = parse_qsl(self.text.partition("?")[2])
+        return f"{self} {sorted(term for term in terms if not _SIGNING.search(term[0]))}"
+
     def join(self, href: str) -> Url:
-        """A link of this document. It keeps the user and password only on the same server."""
+        """A link of this document. On the same server it keeps the user, password and any key."""
         own, link = urlsplit(self.text), urlsplit(urljoin(self.text, href))
-        if (link.scheme, link.netloc) == (own.scheme, own.netloc.rpartition("@")[2]):
-            link = link._replace(netloc=own.netloc)
+        if (link.scheme, link.netloc.rpartition("@")[2]) == (
+            own.scheme,
+            own.netloc.rpartition("@")[2],
+        ):
+            link = link._replace(netloc=own.netloc, query=link.query or own.query)
         return Url(link.geturl())
 
     def signed(self) -> str:
@@ -95,6 +110,7 @@ class Remote(files.Source):
     url: Url
     size: int
     ranged: bool  # whether the server sends parts of it
+    certain: bool  # whether it tells when the file changes
     copy: Path | None = None  # downloaded, where it does not
 
     @classmethod
@@ -105,7 +121,11 @@ class Remote(files.Source):
             if ranged:
                 _ = response.content  # so that the connection can be used again
         size = headers.get("Content-Range" if ranged else "Content-Length", "").rpartition("/")[2]
-        version = f"{url} {size} {headers.get('ETag') or headers.get('Last-Modified')}"
+        said = headers.get("ETag") or headers.get("Last-Modified")
+        version = f"{url.identity} {size} {said}"
+        if ranged and not said:  # a TIFF's header changes with the size of any of its tiles
+            with request(url, {"Range": f"bytes=0-{_HEADER - 1}"}) as response:
+                version += assets.multihash([response.content])
         return cls(
             path=Path(url.name),
             parts=(),
@@ -114,6 +134,7 @@ class Remote(files.Source):
             url=url,
             size=int(size) if size.isdigit() else 0,
             ranged=ranged,
+            certain=bool(said),
         )
 
     @property
@@ -122,7 +143,7 @@ class Remote(files.Source):
 
     @property
     def location(self) -> str:
-        return files.digest([self.label])
+        return files.digest([self.url.identity])
 
     def confirm(self) -> None:
         if self.find(self.url).stamp != self.stamp:
@@ -142,6 +163,7 @@ def session() -> requests.Session:
         status_forcelist=(408, 429, 500, 502, 503, 504),
         allowed_methods=None,  # a search is a POST, and changes nothing
         raise_on_status=False,
+        retry_after_max=TIMEOUT,
     )
     opened = requests.Session()
     adapter = requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS, max_retries=retry)
@@ -152,12 +174,22 @@ def session() -> requests.Session:
 
 @contextmanager
 def request(
-    url: Url, headers: dict[str, str] | None = None, allowed: Container[int] = ()
+    url: Url,
+    headers: dict[str, str] | None = None,
+    allowed: Container[int] = (),
+    body: object = None,
 ) -> Iterator[requests.Response]:
     import requests
 
     try:
-        with session().get(url.signed(), headers=headers, stream=True, timeout=TIMEOUT) as response:
+        with session().request(
+            "GET" if body is None else "POST",
+            url.signed(),
+            headers=headers,
+            json=body,
+            stream=True,
+            timeout=TIMEOUT,
+        ) as response:
             if not response.ok and response.status_code not in allowed:
                 raise SourceError(url, refusal(response.status_code))
             yield response

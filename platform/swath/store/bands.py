@@ -79,7 +79,7 @@ class Band:
     @property
     def continuous(self) -> bool:
         """Whether the mean of two values makes sense."""
-        return self.role == "data" and not self.palette
+        return self.role == "data" and not self.palette and not self.classes
 
     @property
     def physical_dtype(self) -> np.dtype[np.floating]:

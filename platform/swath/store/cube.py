@@ -124,11 +124,11 @@ class _Stack:
             dtype = np.result_type(*{band.dtype for band in versions})
             unmarked = first.nodata is None and dtype.kind != "f"
             return cls(days, first.name, grid, dtype, 0 if unmarked else first.fill)
-        counts = [b for b in versions if b.scale is None and np.dtype(b.dtype).kind != "f"]
-        if first.continuous and counts and any(band.scale not in (None, 1) for band in versions):
+        if first.continuous and len(kinds := _kinds(versions)) > 1:
             raise SwathError(
-                f"The band '{first.name}' has a scale in some scenes and none in others, so their "
-                "values cannot be compared. Ingest those others again with --scale."
+                f"The band '{first.name}' is {' in some scenes and '.join(kinds[:2])} in others, "
+                "so their values cannot be compared. Select one kind with datetime or filter, or "
+                "ingest them in one unit, with --scale."
             )
         dtype = np.result_type(*{band.physical_dtype for band in versions})
         return cls(days, first.name, grid, dtype, None)
@@ -159,6 +159,21 @@ class _Stack:
         else:
             out[:] = mosaic.stored(scenes, self.name, grid, self.fill, self.dtype)
         return out
+
+
+def _kinds(versions: Sequence[Band]) -> list[str]:
+    """The sorts of value among them that are surely not alike."""
+    if len(units := sorted({band.unit for band in versions if band.unit})) > 1:
+        return [f"in the unit '{unit}'" for unit in units]
+    counts = {b.dtype for b in versions if b.scale is None and np.dtype(b.dtype).kind != "f"}
+    if counts and any(band.scale not in (None, 1) for band in versions):
+        return ["without a scale", "with one"]
+    colour = "uint8" in counts and versions[0].name in ("red", "green", "blue")
+    return (
+        ["8-bit colour", "a measurement"]
+        if colour and {b.dtype for b in versions} != {"uint8"}
+        else []
+    )
 
 
 def _attributes(versions: Sequence[Band], stack: _Stack) -> Json:

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from swath.sources import dates
 from swath.sources.products import metadata
-from swath.sources.products.parts import REFLECTANCE, Layout, Part, Product
+from swath.sources.products.parts import REFLECTANCE, Layout, Part, Product, folder_of
+from swath.sources.web import Url
 from swath_catalog.item import Json
 
 _NAME = re.compile(
     r"(?P<id>L(?P<sensor>[COTEM])0(?P<mission>\d)_L(?P<level>[12])[A-Z]{2}_\d{6}_(?P<day>\d{8})"
-    r"_\d{8}_02_[A-Z0-9]{2})_(?P<what>\w+)\.(?P<suffix>\w+)",
+    r"_\d{8}_02_[A-Z0-9]{2})_(?P<what>\w+?)(_(clip|crop|subset)\w*)?\.(?P<suffix>\w+)",
     re.IGNORECASE,
 )
 _OLI = (
@@ -49,18 +50,20 @@ def members(path: Path) -> list[Path] | None:
     """The files of the product that this one describes, if it describes one."""
     match = _NAME.fullmatch(path.name)
     return (
-        sorted(path.parent.glob(f"{match['id']}_*"))
+        metadata.named(path.parent, f"{match['id']}_*")
         if match and match["what"].upper() == "MTL"
         else None
     )
 
 
-def describe(path: Path) -> Part | None:
-    if not (match := _NAME.fullmatch(path.name)) or not (band := layout(path.name)):
+def describe(path: Path | Url) -> Part | None:
+    if not (match := _NAME.fullmatch(path.name)) or not (band := _layout(path.name)):
         return None
     dating = dates.from_text(match["day"], "name")
     properties: Json = {"platform": f"landsat-{match['mission']}", "constellation": "landsat"}
-    found = metadata.first(path.parent, *(f"{match['id']}_MTL.{s}" for s in ("txt", "xml", "json")))
+    found = isinstance(path, Path) and metadata.first(
+        path.parent, *(f"{match['id']}_MTL.{s}" for s in ("txt", "xml", "json"))
+    )
     if found:
         with metadata.reading(found) as content:
             fields = _fields(content.decode())
@@ -73,10 +76,10 @@ def describe(path: Path) -> Part | None:
     if dating is None:
         return None
     properties["processing:level"] = f"L{match['level']}"
-    return Part(path, Product(match["id"].upper(), dating, str(path.parent), properties), (band,))
+    return Part(path, Product(match["id"].upper(), dating, folder_of(path), properties), (band,))
 
 
-def layout(name: str) -> Layout | None:
+def _layout(name: str) -> Layout | None:
     """All that the name of a band's file tells."""
     if not (match := _NAME.fullmatch(name)) or match["suffix"].lower() not in ("tif", "tiff"):
         return None

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import fnmatch
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -58,4 +60,15 @@ def moment(written: str) -> Dating:
 
 
 def first(folder: Path, *patterns: str) -> Path | None:
-    return next((path for pattern in patterns for path in sorted(folder.glob(pattern))), None)
+    return next((path for pattern in patterns for path in named(folder, pattern)), None)
+
+
+def named(folder: Path, pattern: str) -> list[Path]:
+    """The files in a folder that match, in any letter case."""
+    names = _names(folder, folder.stat().st_mtime_ns) if folder.is_dir() else {}
+    return [folder / names[name] for name in fnmatch.filter(names, pattern.lower())]
+
+
+@lru_cache(maxsize=64)  # each of a folder's thousands of files may ask
+def _names(folder: Path, _: int) -> dict[str, str]:
+    return {path.name.lower(): path.name for path in sorted(folder.iterdir())}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from swath.sources.dates import Dating
 from swath.sources.web import Url
-from swath.store.bands import Band, Role
+from swath.store.bands import Band, Category, Role
 from swath_catalog.item import Json
 
 REFLECTANCE = "reflectance"
@@ -32,6 +32,7 @@ class Layout:
     role: Role | None = None
     scale: float | None = None
     offset: float = 0.0
+    classes: tuple[Category, ...] = ()
     unit: str | None = None
     nodata: float | None = None  # where the file declares none
 
@@ -39,7 +40,13 @@ class Layout:
         return name == self.name or name in self.aliases
 
     def over(self, band: Band, role: Role) -> Band:
-        band = replace(band, name=self.name, role=self.role or role, unit=self.unit or band.unit)
+        band = replace(
+            band,
+            name=self.name,
+            role=self.role or role,
+            unit=self.unit or band.unit,
+            classes=self.classes or band.classes,
+        )
         return band if self.scale is None else replace(band, scale=self.scale, offset=self.offset)
 
 
@@ -54,13 +61,23 @@ class Part:
     spare: bool = False  # used only if it is asked for, or the product has nothing else
     visual: bool = False  # a picture for the eye, which never joins the measurements
     doubtful: bool = False  # whether dark pixels may overrule the offset
+    vague: bool = False  # whether its name is only its asset's key
     searched: bool = False  # from STAC, for which --datetime is a selection and not a date
     tables: tuple[Path | Url, ...] = ()  # of calibration
     wanted: tuple[str, ...] | None = None  # the bands to keep, if not all
 
     @property
+    def unsettled(self) -> bool:
+        """Whether --bands has yet to pick or name its bands, as for a plain file."""
+        return self.vague and self.wanted is None
+
+    @property
     def local_tables(self) -> list[Path]:
         return [table for table in self.tables if isinstance(table, Path)]
+
+
+def folder_of(where: Path | Url) -> str:
+    return str(where.parent) if isinstance(where, Path) else str(where).rpartition("/")[0]
 
 
 def choose(parts: Sequence[Part], asked: Sequence[str]) -> list[Part]:
@@ -82,6 +99,8 @@ def choose(parts: Sequence[Part], asked: Sequence[str]) -> list[Part]:
             chosen += usual
             continue
         picked = [replace(part, wanted=names) for part in members if (names := _asked(part, asked))]
+        if set(asked) - {n for n in asked for p in members for b in p.bands if b.answers(n)}:
+            picked += [part for part in members if part.vague and not _asked(part, asked)]
         taken = {part.where for part in picked}
         masks = [p for p in usual if p.where not in taken and p.bands[0].role == "cloud"]
         chosen += picked + [replace(part, wanted=_clouds(part)) for part in masks if picked]

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from swath.sources import dates
 from swath.sources.products import metadata
-from swath.sources.products.parts import REFLECTANCE, Layout, Part, Product
+from swath.sources.products.parts import REFLECTANCE, Layout, Part, Product, folder_of
 from swath.sources.rasters import band_names
+from swath.sources.web import Url
 
 _NAME = re.compile(
     r"(?P<id>(?P<time>\d{8}_\d{6})(_\d\d?)?_[0-9a-f]{4}|\d+_\d{7}_(?P<day>\d{4}-\d\d-\d\d)_[0-9a-f]{4})"
@@ -26,10 +27,10 @@ _BANDS = {
 def members(path: Path) -> list[Path] | None:
     match = _NAME.fullmatch(path.name)
     described = match and "metadata" in match["what"].lower()
-    return sorted(path.parent.glob(f"{match['id']}[_.]*")) if match and described else None
+    return metadata.named(path.parent, f"{match['id']}[_.]*") if match and described else None
 
 
-def describe(path: Path) -> Part | None:
+def describe(path: Path | Url) -> Part | None:
     match = _NAME.fullmatch(path.name)
     if not match or match["suffix"].lower() not in ("tif", "tiff"):
         return None
@@ -37,12 +38,14 @@ def describe(path: Path) -> Part | None:
     if not (dating := dates.from_text(match["time"] or match["day"], "name")):
         return None
     factors = []
-    if found := metadata.first(path.parent, f"{match['id']}_*metadata*.xml"):
+    if found := isinstance(path, Path) and metadata.first(
+        path.parent, f"{match['id']}_*metadata*.xml"
+    ):
         with metadata.xml(found) as root:
             dating = metadata.moment(metadata.text(root, "acquisitionDateTime"))
             factors = [float(e.text or "") for e in metadata.every(root, "reflectanceCoefficient")]
     properties = {"platform": match["id"][-4:], "constellation": "planetscope"}
-    product = Product(match["id"], dating, str(path.parent), properties)
+    product = Product(match["id"], dating, folder_of(path), properties)
     if "udm2" in words:
         clear, *others = band_names.UDM2
         flags = (Layout(name, role="quality") for name in others)
@@ -50,18 +53,14 @@ def describe(path: Path) -> Part | None:
     if "udm" in words:
         return Part(path, product, (Layout("udm", role="cloud"),))
     visual = "visual" in words
-    if not visual and not {"analytic", "analyticms", "bgrn", "bgren", "sr"} & set(words):
+    analytic = {"analytic", "analyticms", "bgrn", "bgren", "sr"} & set(words)
+    if not (visual or analytic) or "bandmath" in words:  # whose bands are the user's own
         return None
-    from swath.sources.rasters import gdal
-
-    with gdal.opened(path) as file:
-        colours = [colour.name for colour in file.colorinterp]
-    # The colour tags of analytic files are false, but for those of three bands and alpha.
-    count = 3 if visual or ("analytic" in words and colours[3:] == ["alpha"]) else len(colours)
+    count = 3 if visual else _count(path, words)
     if count not in _BANDS:
         return None
     scales: list[float | None] = [None] * count
-    if "sr" in words:
+    if "sr" in words or "toar" in words:
         scales = [1e-4] * count
     elif len(factors) == count and not visual and "dn" not in words:
         scales = [*factors]
@@ -70,3 +69,16 @@ def describe(path: Path) -> Part | None:
         for name, s in zip(_BANDS[count], scales, strict=True)
     )
     return Part(path, product, bands, rank=-count - 10 * ("sr" in words), visual=visual)
+
+
+def _count(path: Path | Url, words: list[str]) -> int:
+    if isinstance(path, Url):
+        return 8 if "8b" in words else 5 if {"5b", "bgren"} & set(words) else 4
+    from swath.sources.rasters import gdal
+
+    with gdal.opened(path) as file:
+        # The colour tags of analytic files are false, but for those of three bands and alpha.
+        alpha = "analytic" in words and [colour.name for colour in file.colorinterp[3:]] == [
+            "alpha"
+        ]
+        return file.count - alpha

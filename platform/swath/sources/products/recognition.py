@@ -14,6 +14,7 @@ from swath.jobs import Failure, SourceError
 from swath.sources import rasters
 from swath.sources.products import landsat, planet, sentinel1, sentinel2
 from swath.sources.products.parts import Part
+from swath.sources.web import Url
 
 FAMILIES = (sentinel2, sentinel1, landsat, planet)
 
@@ -25,7 +26,7 @@ class Claimed:
     failed: list[Failure] = field(default_factory=list)
 
 
-def describe(path: Path) -> Part | None:
+def describe(path: Path | Url) -> Part | None:
     return next(filter(None, (family.describe(path) for family in FAMILIES)), None)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from swath.sources import dates, files
 from swath.sources.products import metadata
 from swath.sources.products.parts import Layout, Part, Product
+from swath.sources.web import Url
 from swath_catalog.item import Json
 
 _FILE = re.compile(
@@ -22,7 +23,9 @@ def members(path: Path) -> list[Path] | None:
     return None
 
 
-def describe(path: Path) -> Part | None:
+def describe(path: Path | Url) -> Part | None:
+    if isinstance(path, Url):
+        return None
     if not (match := _FILE.fullmatch(path.name)) or path.absolute().parent.name != "measurement":
         return None
     folder = path.absolute().parents[1]
@@ -44,9 +47,9 @@ def describe(path: Path) -> Part | None:
             if orbit := metadata.text(root, "relativeOrbitNumber", ""):
                 properties["sat:relative_orbit"] = int(orbit)
     calibration = metadata.first(
-        folder, f"annotation/calibration/calibration-*-{match['band']}[-.]*"
+        folder / "annotation/calibration", f"calibration-*-{match['band']}[-.]*"
     )
-    annotation = metadata.first(folder, f"annotation/*-{match['band']}[-.]*")
+    annotation = metadata.first(folder / "annotation", f"*-{match['band']}[-.]*")
     return Part(
         path,
         Product(name, dating, str(folder), properties),

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from fnmatch import fnmatch
 from pathlib import Path
 
 from swath.sources import dates, files
 from swath.sources.dates import Dating
 from swath.sources.products import metadata
-from swath.sources.products.parts import REFLECTANCE, Layout, Part, Product
+from swath.sources.products.parts import REFLECTANCE, Layout, Part, Product, folder_of
 from swath.sources.rasters.band_names import SENTINEL2
 from swath.sources.web import Url
 from swath_catalog.item import Json
 
 _FILE = re.compile(
-    r"(?:(?:L2A_)?T(?P<tile>\d\d[A-Z]{3})_\d{8}T\d{6}_|S2[A-D]_\w+_T(?P<granule>\d\d[A-Z]{3})_)?"
+    r"(?:(?:L2A_)?T(?P<tile>\d\d[A-Z]{3})_(?P<time>\d{8}T\d{6})_|S2[A-D]_\w+_T(?P<granule>\d\d[A-Z]{3})_)?"
     r"(?:MSK_)?(?P<band>B0[1-9]|B1[0-2]|B8A|SCL|AOT|WVP|TCI|CLD|SNW|CLASSI)(?:PRB|_B00)?"
     r"(?:_(?P<metres>\d0)m)?\.(?:jp2|tiff?)",
     re.IGNORECASE,
 )
 _FOLDER = re.compile(r"S2[A-D]_(MSIL(1C|2A)_\d{8}T\d{6}_\w+|T?\d\d?[A-Z]{3}_\d{8}\w+_L(1C|2A))")
+_INNER = re.compile(r"R\d0m|qi|(IMG|QI)_DATA|GRANULE|L(1C|2A)_\w+|S2._\w+_TL_.+", re.IGNORECASE)
+_ONE_PASS = timedelta(hours=2)
 _PRODUCT = ("MTD_MSIL*.xml", "S2?_*_MTD_SAFL*.xml", "product_metadata.xml")
 _TILE = ("MTD_TL.xml", "granule_metadata.xml", "metadata.xml")
 _INFO = ("tileInfo.json", "tileinfo_metadata.json")
@@ -69,29 +73,39 @@ class Facts:
 
 
 def members(path: Path) -> list[Path] | None:
-    return files.walk(path.parent) if any(map(path.match, (*_PRODUCT, *_INFO))) else None
+    describes = any(fnmatch(path.name.lower(), name.lower()) for name in (*_PRODUCT, *_INFO))
+    return files.walk(path.parent) if describes else None
 
 
 def is_extra(path: Path) -> bool:
     """Previews, and the masks of each detector."""
-    return bool(re.search(r"PVI\.|^preview\.", path.name)) or path.parent.name in ("QI_DATA", "qi")
+    return bool(re.search(r"(pvi\.|/preview\.|/qi(_data)?/)[^/]*$", path.as_posix().lower()))
 
 
-def describe(path: Path) -> Part | None:
+def describe(path: Path | Url) -> Part | None:
     if not (match := _FILE.fullmatch(path.name)):
         return None
-    for folder in path.absolute().parents[:5]:
-        if facts := _facts(folder):
-            break
-        if not re.fullmatch(
-            r"R\d0m|qi|(IMG|QI)_DATA|GRANULE|L(1C|2A)_\w+|S2._\w+_TL_.+", folder.name
-        ):
-            return None
-    else:
+    facts, origin = _nearest(path) if isinstance(path, Path) else (None, folder_of(path))
+    if named := match["time"] and dates.from_text(match["time"], "name"):
+        # The folder may hold files of other products than the one that it describes.
+        tiles = re.findall(r"_T(\d\d[A-Z]{3})_", facts.id) if facts else []
+        other = tiles and match["tile"].upper() not in tiles
+        if not facts or other or abs(facts.dating.start - named.start) > _ONE_PASS:
+            name = f"S2_T{match['tile']}_{match['time']}_{'L2A' if match['metres'] else 'L1C'}"
+            facts = Facts.of(name.upper(), named, None, {})
+    if not facts:
         return None
     if (tile := match["tile"] or match["granule"]) and tile.upper() not in facts.id:
         facts = replace(facts, id=f"{facts.id}_T{tile.upper()}")  # early products hold many tiles
-    return part(path, facts, str(folder))
+    return part(path, facts, origin)
+
+
+def _nearest(path: Path) -> tuple[Facts | None, str]:
+    """What the folders of a product's layout above a file tell, and the folder that told it."""
+    for folder in path.absolute().parents:
+        if (facts := _facts(folder)) or not _INNER.fullmatch(folder.name):
+            break
+    return facts, str(folder)
 
 
 def part(where: Path | Url, facts: Facts, origin: str, key: str = "") -> Part | None:
@@ -99,7 +113,7 @@ def part(where: Path | Url, facts: Facts, origin: str, key: str = "") -> Part | 
     if not (match := _FILE.fullmatch(where.name) or _FILE.fullmatch(f"{key}.tif")):
         return None
     word = match["band"].lower()
-    metres = match["metres"] or next(iter(re.findall(r"\bR(\d0)m\b", str(where))[-1:]), 0)
+    metres = match["metres"] or next(iter(re.findall(r"\b[Rr](\d0)m\b", str(where))[-1:]), 0)
     found = Part(
         where,
         Product(facts.id, facts.dating, origin, facts.properties),
@@ -132,13 +146,13 @@ def part(where: Path | Url, facts: Facts, origin: str, key: str = "") -> Part | 
 
 def _facts(folder: Path) -> Facts | None:
     """From the best metadata that the folder holds, else from its name."""
-    named = _FOLDER.match(folder.name)
-    if described := next(filter(None, map(_of_stac, sorted(folder.glob("S2*.json")))), None):
+    named = _FOLDER.match(folder.name.upper())
+    if described := next(filter(None, map(_of_stac, metadata.named(folder, "S2*.json"))), None):
         return described
     if path := metadata.first(folder, *_PRODUCT):
         return _of_product(path)
     # A tile of a SAFE product is described by the product, two folders up.
-    if folder.parent.name == "GRANULE" and metadata.first(folder.parents[1], *_PRODUCT):
+    if folder.parent.name.upper() == "GRANULE" and metadata.first(folder.parents[1], *_PRODUCT):
         return None
     facts = _of_tile(folder)
     if not facts and named and (dating := dates.from_text(named[0], "name")):

@@ -23,7 +23,24 @@ SENTINEL2 = {
     **{"b06": "rededge2", "b07": "rededge3", "b08": "nir", "b8a": "nir08", "b09": "nir09"},
     **{"b10": "cirrus", "b11": "swir16", "b12": "swir22"},
 }
-_INDICES = ("ndvi", "evi", "ndwi", "ndre", "ndmi", "nbr", "lai", "dem", "dsm", "dtm", "chm")
+_INDICES = (
+    *(
+        "ndvi",
+        "gndvi",
+        "evi",
+        "savi",
+        "osavi",
+        "msavi",
+        "ndwi",
+        "ndre",
+        "ndmi",
+        "nbr",
+        "lai",
+        "lci",
+    ),
+    *("dem", "dsm", "gsddsm", "dtm", "chm", "thermal"),
+)
+_OF_RADAR = re.compile(r"(?<![^_])(coh|coherence|ratio|rvi|phase|(?:mask|area)$)(?![^_])")
 _WORDS = sorted({*CLOUD_BANDS, *SAR_BANDS, *EO_NAMES, *_INDICES, *_SYNONYMS}, key=len, reverse=True)
 _IN_NAME = re.compile(rf"(?<![^_])({'|'.join(_WORDS)}|b\d\d?|b8a)(?![^_])")
 _OF_SENTINEL2 = re.compile(r"(?<![^_])(s2[a-d]?|sentinel_?2[a-d]?)(?![^_])|^t\d\d[a-z]{3}_\d{8}t")
@@ -35,9 +52,12 @@ _POLARISED = re.compile(
     r"(?:(?:sigma|gamma|beta)_?0|amplitude|intensity)?(?:_?iw\d?)?_?([hv]{2})(?:_db)?"
 )
 _OF_SAR = re.compile(
-    r"(?<![^_])(s1[a-d]?|sar|sentinel_?1|csk(s\d)?|csg|cosmo|(sigma|gamma)0)(?![^_])"
+    r"(^s1|(?<![^_])(s1[a-d]|rtc_s1|sar|sentinel_?1|csk(s\d)?|csg|cosmo|(sigma|gamma)0))(?![^_])"
 )
-_SAR_FLAGS = ("incidence_angle", "layover_shadow")
+_FLAGS = re.compile(
+    r"(udm|qa_|qa60|st_|sr_(atmos|cloud|qa)|sar_(mask|area)).*|aot|wvp|[sv][az]a|snow_probability"
+    r"|incidence_angle|layover_shadow"
+)
 
 AMPLITUDE = "amplitude"  # the unit of a band whose name says so
 
@@ -65,11 +85,28 @@ def declared(path: Path, descriptions: Sequence[str | None], alpha: bool) -> lis
     if names[0] == "" and len(names) == 1 + alpha:
         # The last such word counts, as in `NDVI_cloud_mask`, but "cloud-free" is no mask.
         stem = re.sub(
-            r"no_clouds?|clouds?_(free|masked|removed|filled|optimi[sz]ed)", "", _stem(path)
+            r"(no|point|dense)_clouds?|clouds?_(free|masked|removed|filled|optimi[sz]ed)",
+            "",
+            _stem(path),
         )
         stem = re.sub(r"clouds?_(cover_)?\d{1,3}(?!\d)", "", stem)  # a percentage
-        return [*(common(_IN_NAME.findall(stem)[-1:], path) or [""]), *names[1:]]
+        stem = re.sub(
+            r"^(red|green|blue|yellow|pan|coastal)_(?=[a-z]{4})(?!edge|band)", "", stem
+        )  # a place
+        found = common(_IN_NAME.findall(stem)[-1:], path) or [""]
+        if is_sar(found, path) and (other := _OF_RADAR.search(stem)):  # beside the backscatter
+            found = [f"sar_{other[1]}"]
+        return [*found, *names[1:]]
     return [name if names.count(name) == 1 else "" for name in names]
+
+
+def of_key(key: str) -> str:
+    """For a STAC asset, whose key may have words around a mask's name or a polarisation."""
+    name = word(key)
+    last = name.rpartition("_")[2]
+    return (
+        last if last in (*SAR_BANDS, "udm", "udm2", "scl") and not _OF_RADAR.search(name) else name
+    )
 
 
 def by_colour(names: Sequence[str], colours: Sequence[str], dtype: str) -> list[str]:
@@ -85,7 +122,10 @@ def by_colour(names: Sequence[str], colours: Sequence[str], dtype: str) -> list[
 
 def unit(description: str) -> str | None:
     words = re.split(r"[\W_]+", description.lower())
-    return DECIBELS if "db" in words else AMPLITUDE if AMPLITUDE in words else None
+    amplitude = {AMPLITUDE, "amp"} & set(words) or re.search(
+        r"_RTC\d+_._[gs]a", description
+    )  # HyP3
+    return DECIBELS if "db" in words else AMPLITUDE if amplitude else None
 
 
 def is_numbered(name: str) -> bool:
@@ -101,14 +141,14 @@ def role(name: str) -> Role:
         return "cloud"
     if name == "alpha":
         return "validity"
-    return "quality" if name.startswith(("udm", "qa_", "qa60", *_SAR_FLAGS)) else "data"
+    return "quality" if _FLAGS.fullmatch(name) else "data"
 
 
 def is_sar(names: Sequence[str], path: Path) -> bool:
-    if any(name in SAR_BANDS for name in names):
+    if any(name in SAR_BANDS or name.startswith("sar_") for name in names):
         return True
     optical = any(name in (*EO_NAMES, *CLOUD_BANDS, *_INDICES) for name in names)
-    return not optical and bool(_OF_SAR.search(_stem(path)))
+    return not optical and len(names) <= len(SAR_BANDS) and bool(_OF_SAR.search(_stem(path)))
 
 
 def _stem(path: Path) -> str:

@@ -10,7 +10,7 @@ from swath import options
 from swath.jobs import Failure
 from swath.sources.rasters import band_names, gdal
 from swath.sources.rasters.file import RasterFile
-from swath.store.bands import SAR_BANDS, Band, Category
+from swath.store.bands import Band, Category
 from swath_catalog.errors import SwathError
 
 
@@ -24,7 +24,7 @@ class Configured:
 
 def configure(files: Sequence[RasterFile], settings: options.Ingest) -> Configured:
     # `--bands` picks from a batch that already has all those names, and otherwise names bands.
-    plain = [file for file in files if not file.part]
+    plain = [file for file in files if not file.part or file.part.unsettled]
     select = all(
         any(band_names.common([name], file.path)[0] in file.declared for file in plain)
         for name in settings.bands or ()
@@ -38,18 +38,22 @@ def configure(files: Sequence[RasterFile], settings: options.Ingest) -> Configur
                 result.passed.append(file.path)
         except SwathError as error:
             result.failed.append(file.failure(str(error)))
+    used = {file.path for file in result.files}
+    result.passed = [path for path in dict.fromkeys(result.passed) if path not in used]
     bands = [band for file in result.files for band in file.bands]
     if result.failed and all(band.role not in ("data", "classes") for band in bands):
         result.passed += [file.path for file in result.files]  # masks of no picture
         result.files = []
-    if (settings.scale or settings.offset) and any(map(_is_backscatter, bands)):
-        result.notes.append("The scale and offset do not apply to floating-point SAR bands.")
     return result
 
 
 def _apply(file: RasterFile, settings: options.Ingest, *, select: bool) -> RasterFile | None:
     bands = list(file.bands)
-    if settings.bands and not file.part and any(band.role == "data" for band in bands):
+    if (
+        settings.bands
+        and (not file.part or file.part.unsettled)
+        and any(band.role == "data" for band in bands)
+    ):
         asked = band_names.common(settings.bands, file.path)
         bands = _select(bands, asked) if select else _name(file, asked)
         if all(band.role == "validity" for band in bands):
@@ -59,7 +63,9 @@ def _apply(file: RasterFile, settings: options.Ingest, *, select: bool) -> Raste
     elif settings.class_names or settings.label_field:
         raise SwathError("A raster has classes only if it is labels. Add --kind labels.")
     else:
-        bands = [_scaled(replace(band, classes=()), settings) for band in bands]
+        radar = band_names.is_sar([b.name for b in bands if b.role != "validity"], file.path)
+        scaling = options.Ingest() if radar else settings  # `radar.understood` sees to those
+        bands = [_scaled(band, scaling) for band in bands]
     # A file's own mask is named after its first band, so that each file of a scene can have one.
     single = sum(band.role != "validity" for band in bands) == 1
     bands = [
@@ -109,17 +115,12 @@ def _name(file: RasterFile, asked: Sequence[str]) -> list[Band]:
     )
 
 
-def _is_backscatter(band: Band) -> bool:
-    """Physical already, and often in one folder with optical scenes that need a scale."""
-    return band.name in SAR_BANDS and band.dtype.startswith("float")
-
-
 def _scaled(band: Band, settings: options.Ingest) -> Band:
     if band.role == "quality":
         return band
     if band.role != "data":
         return replace(band, scale=None, offset=0.0)
-    if (settings.scale is None and settings.offset is None) or _is_backscatter(band):
+    if settings.scale is None and settings.offset is None:
         return band
     offset = band.offset if settings.offset is None else settings.offset
     return replace(band, scale=settings.scale or band.scale or 1.0, offset=offset)

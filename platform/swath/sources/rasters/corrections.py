@@ -14,7 +14,7 @@ from swath_catalog.item import Json
 def find(scenes: Sequence[Scene], stored: Sequence[Raster]) -> list[str]:
     """Set `displaces` on the scenes. Gives a note on each item that may be a leftover but stays."""
     files = {file.source.location: (file, scene) for scene in scenes for file in scene.files}
-    joined = {scene.id for scene in scenes}
+    joined = {scene.id for scene in scenes} | {it.id for scene in scenes for it in scene.displaces}
     notes = []
     for old in (raster for raster in stored if raster.item.id not in joined):
         records = old.item.properties["swath:sources"]
@@ -26,12 +26,14 @@ def find(scenes: Sequence[Scene], stored: Sequence[Raster]) -> list[str]:
         if len(moved) == len(records) and all(_corrects(file, r, old) for r, file, _ in moved):
             moved[0][2].displaces.append(old.item)
             continue
-        notes += [
-            f"{file.source.label} is also stored under another date, as {old.item.key}. Both stay."
-            for record, file, _ in moved
-            if record["datetime"] != file.dating.record()["datetime"]
-            and (file.named_for_its_date or record["checksum"] == file.source.checksum)
-        ]
+        for record, file, _ in moved:
+            redated = record["datetime"] != file.dating.record()["datetime"]
+            same = record["checksum"] == file.source.checksum
+            if (file.named_for_its_date or same) if redated else not same:
+                how = "under another date" if redated else "at another place"
+                notes.append(
+                    f"{file.source.label} is also stored {how}, as {old.item.key}. Both stay."
+                )
     return notes
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from odc.geo.geobox import GeoBox
@@ -19,7 +19,6 @@ from swath.sources.products.parts import Part, Product
 from swath.sources.rasters import band_names, gdal
 from swath.sources.rasters.gdal import Block, Reader
 from swath.sources.rasters.placing import Placement
-from swath.sources.web import Url
 from swath.store.bands import Band
 from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
@@ -29,11 +28,24 @@ if TYPE_CHECKING:
     from swath.sources.rasters.resampling import Resampler
 
 
+def is_visual(bands: Iterable[Band]) -> bool:
+    """Whether they are a picture for the eye, and not measurements."""
+    data = {(band.name, band.dtype) for band in bands if band.role == "data"}
+    return {(name, "uint8") for name in ("red", "green", "blue")} <= data
+
+
+class Pixels(Protocol):
+    """Gives windows of bands as they are in the file."""
+
+    def read(self, bands: Sequence[Band], window: Window) -> Iterator[Block]: ...
+
+    def sample(self, band: Band, window: Window) -> Array: ...
+
+
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class RasterFile:
     source: Source
-    where: Path | Url
-    variable: str  # GDAL's name for one of the file's several datasets
+    pixels: Pixels
     placement: Placement
     extent: GeoBox  # the part of the file's own grid that is taken, which tells its item
     grid: GeoBox  # that it is stored on
@@ -41,6 +53,7 @@ class RasterFile:
     declared: tuple[str, ...]  # the names that the file itself gives
     dating: Dating
     striped: bool
+    remarks: tuple[str, ...] = ()  # for the user, each following its name
     part: Part | None = None
     conversion: Conversion | None = None
     resampler: Resampler | None = None
@@ -58,12 +71,17 @@ class RasterFile:
         """Files of different families never share an item."""
         if self.bands[0].role == "classes":
             return "labels"
-        return "sar" if band_names.is_sar([band.name for band in self.bands], self.path) else ""
+        names = [band.name for band in self.bands if band.role != "validity"]
+        return "sar" if band_names.is_sar(names, self.path) else ""
 
     @property
     def named_for_its_date(self) -> bool:
         """Whether its path stands for one acquisition, whatever the file says now."""
         return not self.source.section and dates.has_date(self.path.stem)
+
+    @property
+    def visual(self) -> bool:
+        return is_visual(self.bands)
 
     @property
     def shrinks(self) -> bool:
@@ -88,13 +106,15 @@ class RasterFile:
                     self._check_codes(band, data, mask)
                 yield band, data, mask
         except SourceError as error:  # which may be of a table that the file needs
-            own = error.failure.source in (self.source.label, str(self.where))
+            own = Path(error.failure.source).name == Path(self.source.label).name
             raise SourceError(
                 self.source.label, error.failure.message if own else str(error)
             ) from None
 
     def _converted(self, window: Window) -> Iterator[Block]:
-        reader: Reader = self._as_in_file
+        reader: Reader = partial(
+            self.pixels.read, self.conversion.raw if self.conversion else self.bands
+        )
         if self.conversion:
             reader = partial(self.conversion.power, reader)
         if self.resampler:
@@ -103,13 +123,11 @@ class RasterFile:
             window = window._replace(row=window.row + own.row, col=window.col + own.col)
         return self.conversion.back(reader, window) if self.conversion else reader(window)
 
-    def _as_in_file(self, window: Window) -> Iterator[Block]:
-        # GDAL's threads pay on many tiles, and slow down strips.
-        parallel = not self.striped and max(self.placement.shape) > SHARD
-        with gdal.opened(self.where, self.variable, parallel=parallel) as file:
-            yield from gdal.read(
-                file, self.conversion.raw if self.conversion else self.bands, window
-            )
+    def sample(self, band: Band) -> Array:
+        """Some of the values that are taken, as they are in the file."""
+        return self.pixels.sample(
+            band, self.placement.window_of(self.extent) or self.placement.whole
+        )
 
     def _check_codes(self, band: Band, data: Array, mask: Array | None) -> None:
         codes = data[band.valid(data) & (True if mask is None else mask != 0)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
@@ -32,7 +33,6 @@ _CACHE = 48 << 20  # bytes for each thread
 _SELF_CONTAINED = [
     "GTiff",
     "JP2OpenJPEG",
-    "netCDF",
     "HFA",
     "AAIGrid",
     "EHdr",
@@ -53,14 +53,27 @@ _REMOTE = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class Pixels:
+    where: Path | Url
+    parallel: bool
+
+    def read(self, bands: Sequence[Band], window: Window) -> Iterator[Block]:
+        with opened(self.where, parallel=self.parallel) as file:
+            yield from _read(file, bands, window)
+
+    def sample(self, band: Band, window: Window) -> Array:
+        with opened(self.where) as file:
+            return sample(file, band, window)
+
+
 def small_cache() -> rasterio.Env:
     """Each block is read once, and GDAL would fill a twentieth of the memory with them."""
     return rasterio.Env(GDAL_CACHEMAX=threads.CORES * _CACHE)
 
 
 @contextmanager
-def opened(where: Path | Url, variable: str = "", *, parallel: bool = False) -> Iterator[Dataset]:
-    """`variable` is GDAL's name for one of a file's several datasets."""
+def opened(where: Path | Url, *, parallel: bool = False) -> Iterator[Dataset]:
     try:
         cores = threads.CORES if parallel else 1
         with rasterio.Env(GDAL_NUM_THREADS=cores, **(_REMOTE if isinstance(where, Url) else {})):
@@ -69,14 +82,14 @@ def opened(where: Path | Url, variable: str = "", *, parallel: bool = False) -> 
             else:
                 drivers = _SELF_CONTAINED if files.is_scratch(where) else None
                 with threads.quietly():
-                    file = Dataset(variable or str(where.absolute()), driver=drivers)
+                    file = Dataset(str(where.absolute()), driver=drivers)
             with file:
                 yield file
     except RasterioError as error:
         raise SourceError(where, _damaged(error)) from None
 
 
-def read(file: Dataset, bands: Sequence[Band], window: Window) -> Iterator[Block]:
+def _read(file: Dataset, bands: Sequence[Band], window: Window) -> Iterator[Block]:
     """Masks come first."""
     area = rasterio.windows.Window(window.col, window.row, window.width, window.height)
     masks: dict[str | None, Array] = {}
@@ -105,8 +118,8 @@ def sample(file: Dataset, band: Band, window: Window) -> Array:
 
     if max(window.shape) > 1024 and not file.overviews(number(band)):
         # Thinning out the whole would decode the whole.
-        rows, cols = ([size * n // 4 for n in (1, 2, 3)] for size in window.shape)
-        spots = (Window(window.row + r, window.col + c, 32, 128) for r in rows for c in cols)
+        rows, cols = ([(size - 32) * n // 3 for n in range(4)] for size in window.shape)
+        spots = (Window(window.row + r, window.col + c, 32, 32) for r in rows for c in cols)
         if (found := np.concatenate([values(spot.clip(window)) for spot in spots])).any():
             return found
     return values(window)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +14,16 @@ from swath import options
 from swath.sources import dates
 from swath.sources.dates import Dating
 from swath.sources.files import Source
-from swath.sources.products.parts import Part
-from swath.sources.rasters import band_names, gdal, limits, netcdf, placing
+from swath.sources.products.parts import REFLECTANCE, Part
+from swath.sources.rasters import band_names, gdal, limits, placing
 from swath.sources.rasters.file import RasterFile
 from swath.sources.rasters.gdal import Dataset
-from swath.sources.web import Remote, Url
+from swath.sources.web import Remote
 from swath.store.bands import Band, Category
+from swath.store.bands import colours as colours_for
 from swath.store.footprint import Region
-from swath.store.grids import LONLAT, Window
+from swath.store.geozarr import SHARD
+from swath.store.grids import Window
 from swath_catalog.errors import SwathError
 from swath_catalog.times import Period
 
@@ -30,112 +31,85 @@ from swath_catalog.times import Period
 def probe(
     origin: Path | Remote, settings: options.Ingest, known: Mapping[str, str], part: Part | None
 ) -> list[RasterFile]:
-    """One for each variable and time step; none where the file lies outside the selection.
-
-    `known` maps stamps to checksums.
-    """
-    where = _where(origin)
+    """Nothing where the file lies outside the box. `known` maps stamps to checksums."""
+    where = origin.copy or origin.url if isinstance(origin, Remote) else origin
+    path = origin.path if isinstance(origin, Remote) else origin
     with gdal.opened(where) as file:
-        names = file.files
-
-        @cache
-        def source() -> Source:
-            if isinstance(origin, Remote):
-                return origin
-            # Statistics and overviews that a GIS leaves beside a file change none of its pixels.
-            own = [Path(name) for name in names if not name.endswith((".aux.xml", ".ovr"))]
-            own = [path for path in own if path.is_file()] or [origin]
-            return Source.identify(origin, [*own, *(part.local_tables if part else ())], known)
-
-        if file.count:
-            return _of_dataset(file, "", origin, source, settings, part)
-        variables = file.subdatasets
-    found: list[RasterFile] = []
-    errors = []
-    for variable in variables:
-        try:
-            with gdal.opened(where, variable) as file:
-                found += _of_dataset(file, variable, origin, source, settings, None)
-        except SwathError as error:  # bounds, coordinates and the like lie on no grid
-            errors.append(error)
-    if len(errors) == len(variables):
-        telling = (error for error in errors if "not georeferenced" not in str(error))
-        raise next(
-            telling, SwathError("It holds no georeferenced grid. Put it on one with gdalwarp.")
+        _check(file)
+        placement = placing.of(file, _crs_beside(origin) or settings.assume_crs)
+        if not (
+            extent := placing.cut(placement.grid, Region.parse(settings.bbox, settings.bbox_crs))
+        ):
+            return []
+        window = placement.window_of(extent) or placement.whole
+        limits.check_file(file, window, origin)
+        if part:
+            when = (
+                dates.from_option(None if part.searched else settings.datetime)
+                or part.product.dating
+            )
+        else:
+            when = dating(
+                path, settings, {**file.tags(1), **file.tags(ns="IMAGERY"), **file.tags()}
+            )
+        source = origin if isinstance(origin, Remote) else _identify(origin, file, known, part)
+        declared = band_names.declared(
+            path, file.descriptions, file.colorinterp[-1] == ColorInterp.alpha
         )
-    return found
+        bands = _bands(file, declared, source)
+        bands = _as_part(file, bands, window, part) if part else _with_alpha(file, bands, window)
+        striped = file.block_shapes[0][1] >= file.width
+    return [
+        RasterFile(
+            source=source,
+            # GDAL's threads pay on many tiles, and slow down strips.
+            pixels=gdal.Pixels(where, parallel=not striped and max(placement.shape) > SHARD),
+            placement=placement,
+            extent=extent,
+            grid=extent,
+            bands=tuple(bands),
+            declared=tuple(filter(None, declared)),
+            dating=when,
+            striped=striped,
+            part=part,
+        )
+    ]
 
 
-def _where(origin: Path | Remote) -> Path | Url:
-    return origin.copy or origin.url if isinstance(origin, Remote) else origin
-
-
-def _of_dataset(
-    file: Dataset,
-    variable: str,
-    origin: Path | Remote,
-    source: Callable[[], Source],
-    settings: options.Ingest,
-    part: Part | None,
-) -> list[RasterFile]:
-    where, path = _where(origin), origin.path if isinstance(origin, Remote) else origin
+def _check(file: Dataset) -> None:
+    if not file.count:
+        raise SwathError(
+            "It holds several datasets, not one grid. Split it with gdal_translate -sds."
+        )
     if file.dtypes[0].startswith("complex"):
         raise SwathError(
             "It holds complex (SLC) values. Calibrate it and correct it for terrain first, as "
             "SNAP does, or take the GRD or RTC product of the scene."
         )
-    limits.check_bands(file.count, steps=netcdf.has_time(file))
-    placement = placing.of(file, LONLAT if netcdf.in_degrees(file) else settings.assume_crs)
-    if not (extent := placing.cut(placement.grid, Region.parse(settings.bbox, settings.bbox_crs))):
-        return []
-    limits.check_file(file, placement.window_of(extent) or placement.whole, origin)
-    steps = netcdf.steps(file)
-    if steps[0].dating is None:
-        tags = {**file.tags(1), **file.tags(ns="IMAGERY"), **file.tags()}
-        steps = [steps[0]._replace(dating=_dating(path, settings, tags, part))]
-    else:
-        steps = [s for s in steps if s.dating and s.dating.start in Period.parse(settings.datetime)]
-    found = []
-    for step in steps:
-        assert step.dating is not None
-        texts = step.names or file.descriptions
-        declared = band_names.declared(path, texts, file.colorinterp[-1] == ColorInterp.alpha)
-        if step.names:
-            declared = band_names.common(step.names, path)
-        bands = _bands(file, step.numbers, declared, texts, source().checksum)
-        window = placement.window_of(extent) or placement.whole
-        bands = _as_part(bands, part) if part else _with_alpha(file, bands, window)
-        section = (
-            f"{step.names[0]} {step.dating.start}"
-            if variable or len(step.numbers) < file.count
-            else ""
-        )
-        found.append(
-            RasterFile(
-                source=replace(source(), section=section),
-                where=where,
-                variable=variable,
-                placement=placement,
-                extent=extent,
-                grid=extent,
-                bands=tuple(bands),
-                declared=tuple(filter(None, declared)),
-                dating=step.dating,
-                striped=file.block_shapes[0][1] >= file.width,
-                part=part,
-            )
-        )
-    return found
+    limits.check_bands(file.count)
+    if file.count > 1 and "NETCDF_DIM_time" in file.tags(1):
+        raise SwathError("Its bands are the times of a NetCDF file. Ingest that file instead.")
 
 
-def _dating(
-    path: Path, settings: options.Ingest, tags: Mapping[str, str], part: Part | None
-) -> Dating:
-    if part:
-        return (
-            dates.from_option(None if part.searched else settings.datetime) or part.product.dating
-        )
+def _crs_beside(origin: Path | Remote) -> str | None:
+    """GDAL reads the world file of a picture, but not its `.prj`."""
+    if isinstance(origin, Path) and (beside := origin.with_suffix(".prj")).is_file():
+        return beside.read_text("utf-8-sig", errors="replace")
+    return None
+
+
+def _identify(path: Path, file: Dataset, known: Mapping[str, str], part: Part | None) -> Source:
+    # Statistics and overviews that a GIS leaves beside a file change none of its pixels.
+    own = [Path(name) for name in file.files if not name.endswith((".aux.xml", ".ovr"))]
+    own = [it for it in own if it.is_file()] or [path]
+    return Source.identify(path, [*own, *(part.local_tables if part else ())], known)
+
+
+def dating(path: Path, settings: options.Ingest, tags: Mapping[str, str]) -> Dating:
     if found := dates.acquired(path, settings.datetime, tags):
+        return found
+    # SNAP names the folder of a product's bands after the product.
+    if path.parent.suffix == ".data" and (found := dates.from_text(path.parent.name, "name")):
         return found
     if settings.kind != "labels":
         raise SwathError(
@@ -147,22 +121,16 @@ def _dating(
     return dates.modified(path) if path.exists() else Dating(datetime.now(UTC), "file")
 
 
-def _bands(
-    file: Dataset,
-    numbers: Sequence[int],
-    declared: Sequence[str],
-    texts: Sequence[str | None],
-    checksum: str,
-) -> list[Band]:
+def _bands(file: Dataset, declared: Sequence[str], source: Source) -> list[Band]:
     # Each of these asks GDAL about every band.
-    dtypes, nodata, kinds, units = file.dtypes, file.nodatavals, file.colorinterp, file.units
-    scales, offsets = file.scales, file.offsets
-    colours = [kinds[number - 1].name.lower() for number in numbers]
+    dtypes, nodata, units, texts = file.dtypes, file.nodatavals, file.units, file.descriptions
+    scales, offsets, checksum = file.scales, file.offsets, source.checksum
+    colours = [colour.name.lower() for colour in file.colorinterp]
     names = band_names.by_colour(declared, colours, dtypes[0])
     bands = []
-    for number, name, colour, text in zip(numbers, names, colours, texts, strict=True):
-        index = number - 1
-        scale, offset = scales[index], offsets[index]
+    for index, (name, colour) in enumerate(zip(names, colours, strict=True)):
+        number, scale, offset = index + 1, scales[index], offsets[index]
+        radar = band_names.is_sar([name], source.path)
         bands.append(
             Band(
                 name=name,
@@ -171,17 +139,18 @@ def _bands(
                 nodata=_nodata(nodata[index], dtypes[index]),
                 scale=None if (scale, offset) == (1, 0) else scale,
                 offset=offset,
-                unit=units[index] or band_names.unit(text or ""),
+                unit=units[index]
+                or (band_names.unit(f"{source.path.stem} {texts[index]}") if radar else None),
                 palette=_palette(file.colormap(number)) if colour == "palette" else (),
                 classes=tuple(
-                    Category(int(key[6:]), label, "")
+                    Category(int(key[6:]), label, colours_for([int(key[6:])])[0])
                     for key, label in file.tags(number).items()
                     if key.startswith("CLASS_") and key[6:].isdigit()
                 ),
                 source=(checksum, number),
             )
         )
-    if file.driver != "netCDF" and file.mask_flag_enums[0] == [MaskFlags.per_dataset]:
+    if file.mask_flag_enums[0] == [MaskFlags.per_dataset]:
         bands.append(
             Band(name="mask", dtype="uint8", role="validity", source=(checksum, gdal.MASK))
         )
@@ -203,11 +172,12 @@ def _with_alpha(file: Dataset, bands: list[Band], window: Window) -> list[Band]:
     return bands
 
 
-def _as_part(bands: list[Band], part: Part) -> list[Band]:
+def _as_part(file: Dataset, bands: list[Band], window: Window, part: Part) -> list[Band]:
     own = [band for band in bands if gdal.number(band) != gdal.MASK]
     layouts = part.bands
     if len(layouts) == 1 < sum(band.role != "validity" for band in own):
-        return bands  # a STAC asset that says nothing of its bands
+        # A STAC asset that does not list its bands, and may still give their units.
+        return [replace(layouts[0], name=b.name, role=b.role).over(b, b.role) for b in bands]
     if len(own) < len(layouts) or any(band.role != "validity" for band in own[len(layouts) :]):
         raise SwathError(
             f"It has {len(own)} bands, and its metadata describes {len(layouts)}. "
@@ -218,6 +188,9 @@ def _as_part(bands: list[Band], part: Part) -> list[Band]:
         if band.nodata is None:
             band = replace(band, nodata=_nodata(layout.nodata, band.dtype))
         if part.wanted is None or layout.name in part.wanted:
+            floating = band.dtype.startswith("float") and layout.unit == REFLECTANCE
+            if floating and 0 < gdal.sample(file, band, window).max(initial=0) < 10:
+                layout = replace(layout, scale=1.0, offset=0.0)  # it has been converted already
             described.append(layout.over(band, band_names.role(layout.name)))
     return described + bands[len(layouts) :]
 

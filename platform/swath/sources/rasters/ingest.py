@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,12 +12,14 @@ from odc.geo.geobox import GeoBox
 
 from swath import options
 from swath.jobs import Failure, Job, Plan, SourceError
-from swath.sources.products.parts import REFLECTANCE, Product
+from swath.sources.products.parts import REFLECTANCE, Part, Product
 from swath.sources.rasters import (
+    NETCDF,
     band_names,
     band_options,
     corrections,
     gdal,
+    headers,
     limits,
     placing,
     radar,
@@ -26,18 +28,26 @@ from swath.sources.rasters import (
 )
 from swath.sources.rasters.band_options import Configured
 from swath.sources.rasters.file import RasterFile
-from swath.sources.rasters.headers import probe
+from swath.sources.web import Remote
 from swath.store import grids, threads
 from swath.store.bands import UNCALIBRATED, Band
 from swath.store.footprint import Region, grid_footprint
-from swath.store.grids import Array
 from swath.store.raster import Raster
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
 
-__all__ = ["plan", "prepare", "probe"]
-
+_CLOUD_MASKED = ("landsat", "planetscope", "sentinel-2")
 _DARKEST = ("red", "blue", "green", "swir22", "swir16")
+
+
+def probe(
+    origin: Path | Remote, settings: options.Ingest, known: Mapping[str, str], part: Part | None
+) -> list[RasterFile]:
+    if isinstance(origin, Path) and origin.suffix.lower() in NETCDF:
+        from swath.sources.rasters import netcdf
+
+        return netcdf.probe(origin, settings, known)
+    return headers.probe(origin, settings, known, part)
 
 
 def prepare(
@@ -50,7 +60,7 @@ def prepare(
 
     def finish(file: RasterFile) -> RasterFile | Failure:
         try:
-            return _with_radar(_regridded(file, settings, models), settings.despeckle)
+            return _with_radar(_regridded(file, settings, models), settings)
         except SwathError as error:
             return error.failure if isinstance(error, SourceError) else file.failure(str(error))
 
@@ -79,12 +89,6 @@ def plan(
             result.jobs.append(Job(scene.id, work))
 
 
-def _sample(file: RasterFile, band: Band) -> Array:
-    with gdal.opened(file.where, file.variable) as dataset:
-        window = file.placement.window_of(file.extent) or file.placement.whole
-        return gdal.sample(dataset, band, window)
-
-
 def _offsets_checked(files: Sequence[RasterFile], failed: list[Failure]) -> list[RasterFile]:
     """Where Sentinel-2's offset is in doubt, dark ground shows whether it is out already.
 
@@ -99,7 +103,7 @@ def _offsets_checked(files: Sequence[RasterFile], failed: list[Failure]) -> list
         order = (*_DARKEST, *(file.bands[0].name for file in members))
         file = min(members, key=lambda file: order.index(file.bands[0].name))
         try:
-            counts = _sample(file, file.bands[0])
+            counts = file.sample(file.bands[0])
         except SourceError as error:
             failed.append(error.failure)
             return False
@@ -136,7 +140,7 @@ def _regridded(file: RasterFile, settings: options.Ingest, models: Sequence[GeoB
     if settings.like:
         whole = placing.like(file.extent, models)
     else:
-        whole = placing.regridded(placement.grid, settings.crs, settings.resolution)
+        whole = placing.regridded(placement.grid, file.extent, settings.crs, settings.resolution)
     if not whole or not (grid := placing.cut(whole, region)):
         place = f"the collection '{settings.like}'. Check --like" if settings.like else "the box"
         raise SwathError(f"On its new grid, it does not meet {place}.")
@@ -153,36 +157,28 @@ def _regridded(file: RasterFile, settings: options.Ingest, models: Sequence[GeoB
         for b in bands
         if b.role in ("data", "cloud", "quality")
     )
-    if (
-        any(unmarked) and not resampler.covers()
-    ):  # then nothing would tell the ground from the margin
+    if any(unmarked) and not resampler.covers():  # nothing would tell ground from margin
         source = file.source.checksum, gdal.MASK
         mask = Band(name=f"{bands[0].name}_mask", dtype="uint8", role="validity", source=source)
         bands = [*(replace(band, mask=mask.name) for band in bands), mask]
     return replace(file, grid=grid, bands=tuple(bands), resampler=resampler)
 
 
-def _with_radar(file: RasterFile, despeckle: int | None) -> RasterFile:
+def _with_radar(file: RasterFile, settings: options.Ingest) -> RasterFile:
     if file.family != "sar":
         return file
     tables = radar.Tables(*file.part.local_tables) if file.part and file.part.tables else None
     bands, forms = [], {}
     for band in file.bands:
         if radar.is_backscatter(band):
-            if not (form := radar.form_of(band, _sample(file, band))):
-                raise SwathError(
-                    f"Its '{band.name}' holds large negative whole numbers, such as hundredths of "
-                    "a decibel. Give their factor with --scale."
-                )
+            band, form = radar.understood(band, file.sample(band), None if file.part else settings)
             physical = form != "counts" or tables
-            if despeckle or (physical and (form != "decibels" or file.resampler)):
+            if settings.despeckle or (physical and (form != "decibels" or file.resampler)):
                 forms[band.name] = form
-            else:
-                band = radar.marked(band, form)
         bands.append(band)
     if not forms:
         return replace(file, bands=tuple(bands))
-    conversion = radar.Conversion(bands, forms, file.placement.whole, tables, despeckle)
+    conversion = radar.Conversion(bands, forms, file.placement.whole, tables, settings.despeckle)
     return replace(file, bands=tuple(conversion.bands), conversion=conversion)
 
 
@@ -208,7 +204,11 @@ def _notes(files: Sequence[RasterFile], settings: options.Ingest) -> list[str]:
             bool(settings.like) and not settings.bbox and cut_off(file)
         ),
     }
-    notes = []
+    notes = list(dict.fromkeys(f"{f.path.name} {remark}" for f in files for remark in f.remarks))
+    masked = {f.product for f in files if any(band.role == "cloud" for band in f.bands)}
+    for product in dict.fromkeys(file.product for file in files if file.product not in masked):
+        if product and product.properties.get("constellation") in _CLOUD_MASKED:
+            notes.append(f"{product.id} came without its cloud mask.")
     for remark, check in checks.items():
         if names := list(dict.fromkeys(file.path.name for file in files if check(file))):
             more = f" (like {len(names) - 1} more)" if names[1:] else ""

@@ -104,11 +104,11 @@ def cut(grid: GeoBox, region: Region | None) -> GeoBox | None:
     return grids.subgrid(grid, Window.around(inside.bounds).clip(Window.of(grid)))
 
 
-def regridded(grid: GeoBox, crs: str | None, resolution: float | None) -> GeoBox:
+def regridded(grid: GeoBox, part: GeoBox, crs: str | None, resolution: float | None) -> GeoBox:
     """In its own CRS a grid keeps its origin. In another, its pixel edges are multiples of the
-    pixel size, so that neighbours share them."""
+    pixel size, so that neighbours share them. Only `part` of it has to fit."""
     if crs == "utm":
-        crs = _zone(*_centre(grid, LONLAT))
+        crs = _zone(*_centre(part, LONLAT))
     crs = grids.canonical_crs(crs) if crs else grids.crs_of(grid)
     if crs == grids.crs_of(grid):
         if resolution is None:
@@ -118,12 +118,12 @@ def regridded(grid: GeoBox, crs: str | None, resolution: float | None) -> GeoBox
         anchor = GeoBox((1, 1), grid.affine @ scale, crs)
         edges = (0, 0, *(~scale @ (grid.width, grid.height)))
     else:
-        x, y = _centre(grid, crs)
+        x, y = _centre(part, crs)
         if not math.isfinite(x + y):
             raise SwathError(f"It lies outside the reach of {crs[:60]}. Choose another --crs.")
-        size = resolution or _rounded(_size_in(grid, crs))
+        size = resolution or _rounded(_size_in(part, crs))
         anchor = GeoBox((1, 1), Affine(size, 0, x // size * size, 0, -size, y // size * size), crs)
-        edges = _outline(grid, anchor).bounds
+        edges = _outline(part, anchor).bounds
     if (
         resolution
         and max(edges[2] - edges[0], edges[3] - edges[1]) < 1

@@ -10,16 +10,19 @@ from typing import Literal
 
 import numpy as np
 
+from swath import options
 from swath.sources.products import metadata
 from swath.sources.rasters import band_names
 from swath.sources.rasters.gdal import Block, Reader
 from swath.store.bands import DECIBELS, SAR_BANDS, UNCALIBRATED, Band
 from swath.store.grids import Array, Window
+from swath_catalog.errors import SwathError
 
 # counts: amplitudes that no table has calibrated
 Form = Literal["decibels", "power", "amplitude", "counts"]
 
 _LOOKS = 4.4  # of Sentinel-1's ground-range products
+_DARKEST = 100  # decibels below zero; anything less is a fill value
 _BRIGHTEST = 10  # the median of calibrated power is far below this, and that of counts above
 
 
@@ -99,30 +102,51 @@ def is_backscatter(band: Band) -> bool:
     return band.role == "data" and (band.name in SAR_BANDS or band_names.is_numbered(band.name))
 
 
-def form_of(band: Band, sample: Array) -> Form | None:
-    """Told by the values: decibels are mostly negative, and power is a small positive number.
+def understood(band: Band, sample: Array, settings: options.Ingest | None) -> tuple[Band, Form]:
+    """The band with its unit and fill value, and what its values are.
 
-    None for whole numbers that are negative but too large for decibels, which need a scale.
+    `--scale` may be meant for the optical scenes beside it, so it counts only where it is needed.
     """
-    if (band.unit or "").lower() in ("db", "decibel", "decibels"):
-        return "decibels"
-    values = band.physical(sample[sample != 0])
+    if (
+        band.nodata is None
+        and sample.dtype.kind == "f"
+        and np.ptp(sample if sample.size else 0) > 0
+    ):
+        fills = (fill for fill in (sample.min(), 0) if not -_DARKEST < fill < 0 and fill <= 0)
+        band = replace(
+            band, nodata=next((float(f) for f in fills if np.mean(sample == f) > 0.005), None)
+        )
+    sample = sample[band.valid(sample) & (sample != 0)]
+    form = _form(band, sample)
+    if form in (None, "counts") and settings and (settings.scale or settings.offset):
+        band = replace(band, scale=settings.scale or 1.0, offset=settings.offset or 0.0)
+        form = _form(band, sample)
+    if form is None:
+        raise SwathError(
+            f"Its '{band.name}' holds large negative numbers, such as hundredths of a decibel. "
+            "Give their factor with --scale."
+        )
+    return replace(band, unit=UNCALIBRATED if form == "counts" else DECIBELS), form
+
+
+def _form(band: Band, sample: Array) -> Form | None:
+    """Power is a small number that noise takes at most a little below zero, unlike decibels."""
+    values = band.physical(sample)
     unscaled = band.scale is None and np.dtype(band.dtype).kind != "f"
-    if not unscaled:
-        values = values[values > -100]  # a fill value that the file does not declare
     if not values.size:
         return "counts" if unscaled else "decibels"
-    low, middle = np.percentile(values, [5, 50])
-    if middle < 0 or low < -1:
-        return "decibels" if middle > -100 else None
+    low, middle = np.percentile(values, [0.5, 50])
+    if middle < -_DARKEST:
+        return None
+    if (
+        middle < 0
+        or -_DARKEST < low < -0.3
+        or (band.unit or "").lower().startswith(("db", "decibel"))
+    ):
+        return "decibels"
     if unscaled or middle > _BRIGHTEST:
         return "counts"
     return "amplitude" if band.unit == band_names.AMPLITUDE else "power"
-
-
-def marked(band: Band, form: Form) -> Band:
-    """A band that is stored as it is."""
-    return replace(band, unit=DECIBELS if form == "decibels" else UNCALIBRATED)
 
 
 def _lee(power: Array, size: int) -> Array:

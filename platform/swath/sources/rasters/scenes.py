@@ -13,9 +13,9 @@ from odc.geo.geobox import GeoBox
 
 from swath.jobs import Failure
 from swath.sources.dates import Dating
-from swath.sources.rasters.file import RasterFile
+from swath.sources.rasters.file import RasterFile, is_visual
 from swath.store import grids
-from swath.store.bands import Band
+from swath.store.bands import EO_NAMES, Band
 from swath.store.grids import Window
 from swath.store.raster import Layer, Raster, finest
 from swath_catalog.errors import SwathError
@@ -97,7 +97,8 @@ class Scene:
         for band, grid in self.bands:
             fields = {key: value for key, value in band.to_stac().items() if key != "statistics"}
             bands[band.name] = fields | grids.proj_fields(grid)
-        return fingerprint(f"ingest-{self.family or 'raster'}", _VERSION, when, bands)
+        said = next((file.product.properties for file in self.files if file.product), None)
+        return fingerprint(f"ingest-{self.family or 'raster'}", _VERSION, [when, said], bands)
 
     def has_had(self, file: RasterFile) -> bool:
         """Whether the stored item came from this very path."""
@@ -137,11 +138,18 @@ def _of_products(files: Sequence[RasterFile], stored: Sequence[Scene]) -> list[S
         groups[file.product].append(file)
     for made, members in groups.items():
         extent, known = finest(file.extent for file in members), cuts[made.id]
-        if not (joined := next((s for s in known if _supersedes(extent, s.extent)), None)):
+        names = {band.name for file in members for band in file.bands}
+        # A wider cut takes the place of earlier ones, unless they have bands that it lacks.
+        inside = [
+            s for s in known if _covers(extent, s.extent) and names >= {b.name for b, _ in s.bands}
+        ]
+        same = (s for s in known if s.extent == extent or _same_extent(extent, s.extent))
+        if not (joined := next(same, None) or next(iter(inside), None)):
             place = f"_{grids.grid_place(extent)}" if known else ""
             family = max(file.family for file in members)
             known.append(joined := Scene(family, extent, id=safe_id(made.id + place)))
         joined.files += members
+        joined.displaces += [s.current.item for s in inside if s.current and not s.files]
     return [scene for scenes in cuts.values() for scene in scenes]
 
 
@@ -200,7 +208,8 @@ def _scene_for(
 ) -> Scene | None:
     here = [scene for scene in day if _same_extent(scene.extent, file.extent)]
     # A corrected file may be cut a little differently. Its path tells that it is a correction.
-    here = here or [s for s in day if s.has_had(file) and _overlap(s.extent, file.extent) > 0.5]
+    here = here or [s for s in day if s.has_had(file) and _recut(s, file)]
+    here = [s for s in here if s.has_had(file) or not _clashes(s, file)]
     timed = [scene for scene in here if scene.dating.timed]
     if not file.dating.timed:
         if len(timed) < 2:
@@ -222,6 +231,21 @@ def _scene_for(
             return scene
     retimed = (scene for scene in timed if scene.has_had(file) and file.named_for_its_date)
     return next(retimed, None) or next((scene for scene in here if scene not in timed), None)
+
+
+def _recut(scene: Scene, file: RasterFile) -> bool:
+    if any(record["checksum"] == file.source.checksum for record in scene.sources):
+        return _covers(file.extent, scene.extent)  # only --bbox has changed
+    return _overlap(scene.extent, file.extent) > 0.5
+
+
+def _clashes(scene: Scene, file: RasterFile) -> bool:
+    """A survey's colour mosaic and its reflectance both have a `red`, and are two items."""
+    bands = [band for band, _ in scene.bands]
+    if is_visual(bands) == file.visual:
+        return False
+    others = [band for band in (bands if file.visual else file.bands) if band.role == "data"]
+    return any(band.name in EO_NAMES and band.dtype != "uint8" for band in others)
 
 
 def _drop_rivals(scene: Scene) -> list[Failure]:
@@ -259,7 +283,9 @@ def _named(day: list[Scene], stem: str) -> list[Scene]:
                 for other in day
             )
             clock = f"T{scene.dating.start:%H%M%S}" if shared else ""
-            scene.id = f"{stem}{clock}_{place}"
+            name = f"{stem}{clock}_{place}"
+            visual = shared and is_visual(band for band, _ in scene.bands)
+            scene.id = f"{name}_visual" if visual or name in (it.id for it in day) else name
     return day
 
 
@@ -274,10 +300,7 @@ def _same_extent(one: GeoBox, other: GeoBox) -> bool:
     return max(map(abs, (left, top, right - coarse.width, bottom - coarse.height))) <= slack
 
 
-def _supersedes(new: GeoBox, old: GeoBox) -> bool:
-    """Whether it is the same ground, or takes that in."""
-    if new == old or _same_extent(new, old):
-        return True
+def _covers(new: GeoBox, old: GeoBox) -> bool:
     own = Window.of(old).box
     return shapely.area(own & grids.outline(new, old)) > 0.99 * own.area
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
-from functools import partial
-from typing import TYPE_CHECKING
-from urllib.parse import parse_qsl, urlsplit
+from collections.abc import Callable, Iterator
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from swath import options
 from swath.jobs import SourceError
@@ -17,24 +15,18 @@ from swath.store.footprint import Region
 from swath_catalog.item import Json
 from swath_catalog.times import Period
 
-if TYPE_CHECKING:
-    import requests
-
 MOST_SCENES = 10_000  # in one search
 MOST_INDEXED = 1_000_000
 _PAGE = 100
 
-_TERMS = (
-    "collections",
-    "ids",
-    "bbox",
-    "datetime",
-    "intersects",
-    "query",
-    "filter",
-    "sortby",
-    "limit",
-)
+_MOST_IDLE = 20  # pages in a row
+# The terms of a search, each with the way from its form in a URL to that in a POST.
+_TERMS: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(["collections", "ids"], lambda text: text.split(",")),
+    **dict.fromkeys(["intersects", "query", "limit"], json.loads),
+    **dict.fromkeys(["datetime", "filter", "filter-lang"], str),
+    "bbox": lambda text: json.loads(f"[{text}]"),
+}
 _NO_SUCH_METHOD = (404, 405, 501)
 
 
@@ -66,18 +58,16 @@ def search(
 ) -> Iterator[Json]:
     """At `href`, or else at the URL itself. Its query adds to the terms."""
     query = _query(url)
-    terms = {key: query.pop(key) for key in _TERMS if key in query} | (terms or {})
-    terms["limit"] = int(terms.get("limit", _PAGE))
-    if "query" in terms:
-        terms["query"] = json.loads(terms["query"])
+    terms = {"limit": str(_PAGE)} | {k: query[k] for k in _TERMS if k in query} | (terms or {})
     if region := Region.parse(settings.bbox, settings.bbox_crs):
-        terms["bbox"] = region.search_box
+        terms["bbox"] = ",".join(map(str, region.search_box))
     if settings.datetime:
         terms["datetime"] = str(Period.parse(settings.datetime))
-    where = url.join(href) if href else Url(url.text.partition("?")[0])
+    base = without_terms(url)
     most = MOST_INDEXED if settings.index_only else MOST_SCENES
     seen: set[tuple[str, str]] = set()
-    for page in _pages(where, terms, partial(_add_query, url, query), ("GET", "POST")):
+    idle = 0
+    for page in _pages(base, base.join(href) if href else base, terms):
         matched = page.get("numberMatched") or (page.get("context") or {}).get("matched")
         if max(matched or 0, len(seen)) > most:
             raise SourceError(
@@ -86,44 +76,51 @@ def search(
                 "Narrow it with --bbox and --datetime.",
             )
         fresh = {(it.get("collection"), it.get("id")): it for it in page["features"]}
-        if fresh.keys() <= seen:
-            raise SourceError(url, "The server sends the same page again. Narrow the search.")
+        if (idle := idle + 1 if fresh.keys() <= seen else 0) > _MOST_IDLE:
+            raise SourceError(url, "The server sends page after page of nothing new. Try later.")
         yield from (item for key, item in fresh.items() if key not in seen)
         seen |= fresh.keys()
 
 
-def _pages(
-    url: Url, terms: Json, modifier: partial[None], methods: tuple[str, ...]
-) -> Iterator[Json]:
-    from pystac_client import ItemSearch
-    from pystac_client.exceptions import APIError
-    from pystac_client.stac_api_io import StacApiIO
+def without_terms(url: Url) -> Url:
+    """With only what else its query has, such as a key."""
+    rest = {key: value for key, value in _query(url).items() if key not in _TERMS}
+    return _with(Url(url.text.partition("?")[0]), rest)
 
-    connection = StacApiIO(timeout=web.TIMEOUT, request_modifier=modifier)
-    connection.session.adapters = web.session().adapters
-    begun = False
-    try:
-        found = ItemSearch(url.text, method=methods[0], stac_io=connection, **terms)
-        for page in found.pages_as_dicts():
-            begun = True
-            yield page
-    except APIError as error:
-        status = getattr(error, "status_code", None)
-        if begun or status not in _NO_SUCH_METHOD or not methods[1:]:
-            cause = web.refusal(status) if status else web.unreachable(error.__context__ or error)
-            raise SourceError(url, cause) from None
-        yield from _pages(url, terms, modifier, methods[1:])
+
+def _pages(base: Url, url: Url, terms: Json) -> Iterator[Json]:
+    """pystac-client would stop at an empty page, and lose a password and relative links."""
+    body = None
+    with web.request(_with(url, terms), allowed=_NO_SUCH_METHOD) as response:
+        page = response.json() if response.ok else None
+    if page is None:
+        body = {key: _TERMS[key](value) for key, value in terms.items()}
+    while True:
+        if page is None:
+            with web.request(url, body=body) as response:
+                page = response.json()
+        yield page
+        if not (following := links(page, "next")):
+            return
+        link, page = following[0], None
+        url = Url(url.text.partition("?")[0]).join(link["href"])
+        if urlsplit(url.text).netloc == urlsplit(base.text).netloc:
+            url = _with(url, {k: v for k, v in _query(base).items() if k not in _query(url)})
+        posted = (body or {} if link.get("merge") else {}) | link.get("body", {})
+        body = posted if link.get("method", "GET").upper() == "POST" else None
+
+
+def _with(url: Url, terms: Json) -> Url:
+    return Url(url.text + ("&" if "?" in url.text else "?") + urlencode(terms)) if terms else url
 
 
 def _collection(url: Url, href: str, name: str) -> Json:
     """The terms for the collection of this name. None are needed where there is no choice."""
     listing = url.join(href)
-    if urlsplit(listing.text).netloc == urlsplit(url.text).netloc and "?" not in listing.text:
-        listing = Url(f"{listing.text}?{urlsplit(url.text).query}")
     with web.request(listing, allowed=_NO_SUCH_METHOD) as response:
         names = [entry["id"] for entry in response.json()["collections"]] if response.ok else []
     if name in names or len(names) < 2:
-        return {"collections": [name] if name in names else names or None}
+        return {"collections": name if name in names else names[0]} if names else {}
     raise SourceError(
         url,
         f"Name one of its collections, as in {str(url).rstrip('/')}/collections/NAME. "
@@ -133,11 +130,3 @@ def _collection(url: Url, href: str, name: str) -> Json:
 
 def _query(url: Url) -> dict[str, str]:
     return dict(parse_qsl(urlsplit(url.text).query))
-
-
-def _add_query(origin: Url, query: dict[str, str], request: requests.Request) -> None:
-    """What the user's URL carries, such as a key, goes to that server and no other."""
-    link = origin.join(request.url)
-    if urlsplit(link.text)[:2] == urlsplit(origin.text)[:2]:
-        request.url = link.text
-        request.params |= {key: value for key, value in query.items() if key not in _query(link)}

@@ -64,13 +64,16 @@ def selected(
     for path, base, named in sources:
         try:
             with invalid(base):
-                for entry in _Walk(name, settings, named, {str(base)}).entries(path, base):
-                    key = str(entry.item.get("collection")), str(entry.item.get("id"))
-                    if key in seen:
-                        continue
-                    seen.add(key)
+                for entry in _Walk(name, settings, named, {str(base)}, report.failed).entries(
+                    path, base
+                ):
                     try:
                         with entry.reading():
+                            if (
+                                key := (str(entry.item.get("collection")), str(entry.item["id"]))
+                            ) in seen:
+                                continue
+                            seen.add(key)
                             needed -= entry.item["properties"].keys()
                             if not (
                                 entry.matches(region, period)
@@ -98,30 +101,38 @@ class _Walk:
     settings: options.Ingest
     named: bool  # if not, it was found in a folder, where its items will be found as well
     seen: set[str]
+    failed: list[Failure]
 
     def entries(self, path: Path | None, base: Place) -> Iterator[Entry]:
         """`path` holds the document at `base`."""
         if path is None:
             assert isinstance(base, Url)
-            yield from (Entry(item, base, True) for item in api.search(base, self.settings))
+            found = api.search(base, self.settings)
+            yield from (Entry(item, api.without_terms(base), True) for item in found)
             return
         for document in _load(path, base):
             rels: tuple[str, ...] = ()
+            if not isinstance(document, dict):
+                yield Entry(document, base, self.named)  # which fails by itself
+                continue
             if "features" in document:
                 yield from (Entry(item, base, self.named) for item in document["features"])
                 rels = ("next",) if isinstance(base, Url) else ()
             elif "geometry" in document or "properties" in document:
                 yield Entry(document, base, self.named)
             elif isinstance(base, Url) and (
-                found := api.behind(document, base, self.name, self.settings)
+                items := api.behind(document, base, self.name, self.settings)
             ):
-                yield from (Entry(item, base, self.named) for item in found)
+                yield from (Entry(item, api.without_terms(base), self.named) for item in items)
             elif self.named:
                 rels = ("item", "child")
                 if len(self.seen) == 1 and not api.links(document, *rels):
                     raise SourceError(base, _no_items(document))
             for link in api.links(document, *rels):
-                yield from self._follow(resolve(base, link["href"]))
+                try:
+                    yield from self._follow(resolve(base, link["href"]))
+                except SourceError as error:
+                    self.failed.append(error.failure)
 
     def _follow(self, place: Place) -> Iterator[Entry]:
         if (key := place.text if isinstance(place, Url) else str(place.resolve())) in self.seen:

@@ -21,7 +21,7 @@ from swath.sources.web import Url
 from swath.store.footprint import Region, lonlat
 from swath.store.grids import LONLAT
 from swath_catalog.errors import SwathError
-from swath_catalog.geometry import NOWHERE
+from swath_catalog.geometry import NOWHERE, box_shape, parse_box
 from swath_catalog.item import Json
 from swath_catalog.times import Period, utc
 
@@ -38,7 +38,8 @@ class Entry:
 
     @property
     def label(self) -> str:
-        return f"{self.base}, item {str(self.item.get('id'))[:120]}"
+        name = self.item.get("id") if isinstance(self.item, dict) else self.item
+        return f"{self.base}, item {str(name)[:120]}"
 
     @cached_property
     def dating(self) -> Dating:
@@ -51,7 +52,8 @@ class Entry:
     @cached_property
     def footprint(self) -> shapely.Geometry:
         if not self.item.get("geometry"):
-            return NOWHERE
+            box = self.item.get("bbox")
+            return box_shape(parse_box([*box[:2], *box[len(box) // 2 :][:2]])) if box else NOWHERE
         shape = shapely.force_2d(shapely.geometry.shape(self.item["geometry"]))
         return shapely.union_all([_split(part) for part in shapely.get_parts(shape)])
 
@@ -65,7 +67,8 @@ class Entry:
             yield
 
     def matches(self, region: Region | None, period: Period) -> bool:
-        shared = period & Period(self.dating.start, self.dating.end or self.dating.start)
+        ends = (self.item["properties"].get(f"{end}_datetime") for end in ("start", "end"))
+        shared = period & Period(*(_moment(end) if end else self.dating.start for end in ends))
         assert shared.start and shared.end
         near = region is None or region.footprint.intersects(self.footprint)
         return near and shared.start <= shared.end

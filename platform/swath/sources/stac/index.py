@@ -19,7 +19,8 @@ from swath_catalog.item import Item, Json, fingerprint, safe_id
 _VERSION = 1
 _BATCH = 1000  # items to a job, which has nothing to do but hand them over
 _SECRET = re.compile(
-    r"token|secret|password|credential|signature|(api|access|account).?key|authorization|storage_options|(^|[_:])sas$",
+    r"token|secret|password|credential|signature|authorization|storage_options|apikey|accesskey"
+    r"|(^|[_:.-])(key|sig|sas|auth|pwd)$",
     re.IGNORECASE,
 )
 _OWN = re.compile(r"swath:|(start_|end_)?datetime$|updated$")
@@ -98,7 +99,14 @@ def bands(asset: Json, fields: Json) -> list[Json]:
         for eo, raster in old
         if isinstance(eo, dict)  # a number, before STAC 1.0
     ]
-    keys = ("nodata", "unit", "raster:scale", "raster:offset", "eo:common_name")
+    keys = (
+        "nodata",
+        "unit",
+        "raster:scale",
+        "raster:offset",
+        "eo:common_name",
+        "classification:classes",
+    )
     shared = {key: value for key in keys if (value := (fields | asset).get(key)) is not None}
     return [shared | band for band in listed] or [shared] * bool(shared)
 
@@ -121,7 +129,11 @@ def _modern(fields: Json) -> Json:
 def _harmless(value: Any) -> Any:
     """With no credential, and nothing that JSON cannot hold."""
     if isinstance(value, dict):
-        return {key: _harmless(inner) for key, inner in value.items() if not _SECRET.search(key)}
+        return {
+            key: _harmless(inner.partition("?")[0] if key == "href" else inner)
+            for key, inner in value.items()
+            if not _SECRET.search(key)
+        }
     if isinstance(value, list | tuple):
         return [_harmless(inner) for inner in value]
     if isinstance(value, float):
