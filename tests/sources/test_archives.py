@@ -123,3 +123,10 @@ def test_an_archive_in_an_archive_is_not_opened(ws, tmp_path, picture):
     assert (len(report.written), report.notes) == (1, ["Passed over 1 other file: b.zip"])
     with pytest.raises(BatchError, match="holds no file that Swath reads"):
         ws.ingest(zipped(tmp_path / "a.zip", {"b.zip": inner}), "c")
+
+
+def test_a_tar_that_is_cut_between_its_members_is_refused(ws, tmp_path, picture):
+    archive = tarred(tmp_path / "a.tar", {"2020-01-01.tif": picture, "mask.tif": picture})
+    archive.write_bytes(archive.read_bytes()[: archive.read_bytes().index(b"mask.tif")])
+    with pytest.raises(BatchError, match="its end is missing"):
+        ws.ingest(archive, "c")

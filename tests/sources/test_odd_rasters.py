@@ -1,11 +1,15 @@
+import netCDF4
 import numpy as np
 import pytest
 import rasterio
 import rasterio.shutil
+import rioxarray  # noqa: F401
+import xarray as xr
 from rasterio.control import GroundControlPoint
 from scipy.io import netcdf_file
 
 from swath.jobs import BatchError
+from swath_catalog.errors import SwathError
 from tests import make
 
 NAME = "2020-01-01.tif"
@@ -172,3 +176,92 @@ def test_a_header_past_the_limits_is_refused(ws, tmp_path, width, height, count,
     if count == 1:
         box = make.LEFT, make.TOP - 9, make.LEFT + 9, make.TOP
         assert ws.ingest(tmp_path / NAME, "c", bbox=box, bbox_crs=make.CRS).written
+
+
+def dataset():
+    values = make.noise((2, 6, 8), "float32")
+    axes = {"time": np.array(["2020-01-01", "2020-01-02"], "datetime64[ns]")}
+    axes |= {"y": make.TOP - 5 - 10.0 * np.arange(6), "x": make.LEFT + 5 + 10.0 * np.arange(8)}
+    found = xr.Dataset({"ndvi": (("time", "y", "x"), values)}, axes)
+    return found.rio.write_crs(make.CRS).rio.write_transform()
+
+
+CHANGES = {
+    "plain": lambda d: d,
+    "cut": lambda d: d.isel(x=slice(3, None), y=slice(2, None)),
+    "coarsened": lambda d: d.coarsen(x=2, y=2).mean(),
+    "south up": lambda d: d.sortby("y"),
+    "transposed": lambda d: d.transpose("x", "y", "time"),
+    "one time": lambda d: d.isel(time=1),
+    "one row": lambda d: d.isel(y=[2]),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_netcdf_lies_where_xarray_has_it(ws, tmp_path, change):
+    (saved := CHANGES[change](dataset())).to_netcdf(tmp_path / "a.nc")
+    ws.ingest(tmp_path / "a.nc", "c")
+    expected = saved.ndvi.expand_dims("time") if change == "one time" else saved.ndvi
+    expected = expected.transpose("time", "y", "x").sortby("y", ascending=False)
+    xr.testing.assert_allclose(*(a.drop_vars("spatial_ref") for a in (ws.cube("c").ndvi, expected)))
+
+
+def test_netcdf_kilometres_missing_values_and_variables_without_time(ws, tmp_path):
+    saved = dataset().assign(height=lambda d: d.ndvi.isel(time=0, drop=True))
+    saved = saved.assign_coords({a: (a, saved[a].values / 1000, {"units": "km"}) for a in "xy"})
+    saved.ndvi[:, 0] = -999
+    saved.to_netcdf(tmp_path / "a.nc")
+    with netCDF4.Dataset(tmp_path / "a.nc", "a") as file:
+        file["ndvi"].missing_value = np.float32(-999)
+    assert "has a variable 'height', left out" in ws.ingest(tmp_path / "a.nc", "c").notes[0]
+    cube = ws.cube("c")
+    assert (cube.x[0], cube.ndvi.isnull().sum()) == (make.LEFT + 5, 2 * 8)
+
+
+@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_netcdf_that_is_cut_short_or_uneven_is_refused(ws, tmp_path, form):
+    large = dataset().interp(x=make.LEFT + np.linspace(5, 75, 900))
+    large.to_netcdf(path := tmp_path / "a.nc", format=form)
+    path.write_bytes(path.read_bytes()[:-30_000])
+    with pytest.raises(BatchError, match="truncated or damaged"):
+        ws.ingest(path, "c")
+    dataset().isel(x=[0, 1, 5]).to_netcdf(path, format=form)
+    with pytest.raises(BatchError, match="'x' is not evenly spaced"):
+        ws.ingest(path, "c")
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "bands"),
+    [
+        ("dsm_from_point_cloud", 1, "dsm"),
+        ("Green_Farm_survey", 1, "band1"),
+        ("field_S1_ortho", 2, "band1 band2"),
+        ("S1A_coh_VV", 1, "sar_coh"),
+        ("OPERA_L2_RTC-S1_T001_20200101_mask", 1, "sar_mask"),
+    ],
+)
+def test_a_word_in_a_name_does_not_make_a_mask_or_backscatter(ws, tmp_path, name, count, bands):
+    path = make.raster(tmp_path / f"{name}.tif", np.full((count, 4, 4), 0.5, "float32"))
+    ws.ingest(path, "c", datetime="2020-01-01")
+    assert {name: float(b.mean()) for name, b in ws.cube("c").items()} == dict.fromkeys(
+        bands.split(), 0.5
+    )
+
+
+def test_a_survey_keeps_its_colour_mosaic_and_its_reflectance_apart(ws, tmp_path):
+    for name in ("3_dsm_ortho/2_mosaic/mosaic", "3_dsm_ortho/2_mosaic/tiles/mosaic_1_1"):
+        make.raster(tmp_path / f"in/{name}.tif", make.noise((3, 8, 8), "uint8"))
+    for value, name in enumerate(("4_index/reflectance/a_red", "4_index/indices/red/index_red"), 1):
+        make.band(tmp_path / f"in/{name}.tif", None, value / 10, dtype="float32")
+    assert len(ws.ingest(tmp_path / "in", "c", datetime="2020-01-01").written) == 2
+    with pytest.raises(SwathError, match="8-bit colour in some scenes and a measurement in others"):
+        ws.cube("c")
+    assert ws.cube("c", filter="id not like '%visual'").red.max() == np.float32(0.1)
+
+
+def test_a_mixed_folder_gives_the_label_field_to_its_vectors(ws, tmp_path):
+    make.band(tmp_path / f"in/{NAME}")
+    make.cloud(tmp_path / "in/a.laz")
+    (tmp_path / "in/samples.csv").write_text("lon,lat,one,other\n15,45,rye,oats\n")
+    report = ws.ingest(tmp_path / "in", "c", label_field="other")
+    assert sorted(item.kind for item in report.written) == ["labels", "points", "raster"]

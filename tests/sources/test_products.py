@@ -177,3 +177,39 @@ def test_clips_of_one_scene_in_two_folders_are_two_items(tmp_path):
     ws = swath.open(tmp_path / "ws")
     assert len(ws.ingest(tmp_path / "in", "c").written) == 2
     assert len(ws.ingest(tmp_path / "in/5000", "c").unchanged) == 1
+
+
+def test_a_band_of_another_day_does_not_take_the_metadata_beside_it(ws, tmp_path):
+    folder = products.safe(tmp_path)
+    products.s2_band(folder / "T33TWK_20210601T100029_B04_10m.jp2", "B04", 10, 400)
+    assert [item.datetime.year for item in ws.ingest(folder, "c").items] == [2021, 2023]
+    assert [clear(ws.cube("c", datetime=year), "red") for year in ("2021", "2023")] == [0.04, 0.2]
+
+
+def test_a_product_in_lower_case_is_the_same(ws, tmp_path):
+    folder = products.safe(tmp_path / "in")
+    for path in sorted(folder.parent.rglob("*"), reverse=True):
+        path.rename(path.with_name(path.name.lower()))
+    assert [item.id for item in ws.ingest(tmp_path / "in", "c").written] == [products.SAFE]
+    assert clear(ws.cube("c"), "red") == 0.2
+
+
+def test_reflectance_under_a_products_name_is_not_scaled_again(ws, tmp_path):
+    name = LANDSAT.format("C08", "L2SP")
+    report = ws.ingest(make.band(tmp_path / f"{name}_SR_B4_clip.TIF", None, 0.2, dtype="f4"), "c")
+    assert (clear(ws.cube("c"), "red"), report.notes) == (
+        0.2,
+        [f"{name} came without its cloud mask."],
+    )
+
+
+def test_the_whole_product_takes_the_place_of_cuts_that_it_has_all_the_bands_of(ws, tmp_path):
+    folder = products.safe(tmp_path)
+    for left, bands in ((0, "red"), (40, "red"), (80, "nir")):
+        box = make.LEFT + left, make.TOP - 60, make.LEFT + left + 40, make.TOP
+        ws.ingest(folder, "c", bbox=box, bbox_crs=make.CRS, bands=bands)
+    ws.ingest(folder, "c", bands="red")
+    assert [(i.bands[0], i.properties["proj:shape"]) for i in ws.search()] == [
+        ("red", [12, 12]),
+        ("nir", [6, 4]),
+    ]

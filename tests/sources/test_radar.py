@@ -22,6 +22,9 @@ DECIBELS = 10 * np.log10(POWER)
         ("a", None, POWER, {"bands": "hh"}, "hh"),
         ("S1A_IW_RTC30_G_gpuned_VH", None, POWER, {}, "vh"),
         ("CSKS2_GTC_B_HI_05_HH_RA", None, DECIBELS, {}, "hh"),
+        ("S1A_IW_RTC30_G_gauned_VH", None, np.sqrt(POWER), {}, "vh"),
+        ("a", "VV", DECIBELS * 100, {"scale": 0.01}, "vv"),
+        ("a", "VV", POWER, {"scale": 0.0001}, "vv"),  # meant for the optical scenes beside it
         ("cosmo_sigma0", None, POWER, {}, "band1"),
     ],
 )
@@ -32,9 +35,15 @@ def test_backscatter_is_presented_in_decibels(ws, tmp_path, file, name, data, op
     assert found.units == "dB"
 
 
+def test_bright_decibels_are_not_taken_for_power(ws, tmp_path):
+    ws.ingest(make.raster(tmp_path / "20200101.tif", DECIBELS + 14, names="HH"), "c")
+    np.testing.assert_array_equal(ws.cube("c").hh[0], DECIBELS + 14)
+
+
 @pytest.mark.parametrize("fill", [0, -9999, np.nan])
-def test_a_margin_that_is_not_declared_does_not_make_power_decibels(ws, tmp_path, fill):
-    data = POWER.copy()
+@pytest.mark.parametrize("values", [POWER, DECIBELS])
+def test_a_margin_that_is_not_declared_is_missing(ws, tmp_path, values, fill):
+    data = values.copy()
     data[:30] = fill
     ws.ingest(make.raster(tmp_path / "20200101.tif", data, names="VV"), "c")
     expected = np.where(np.arange(40)[:, None] < 30, np.nan, DECIBELS)
@@ -107,6 +116,9 @@ def test_uncalibrated_counts_are_marked_and_models_refuse_them(ws, tmp_path):
     ws.ingest(make.labels(tmp_path / "labels.tif", **where), "labels", kind="labels")
     with pytest.raises(SwathError, match="uncalibrated SAR counts"):
         ws.train("crops", "c", labels="labels", name="m")
+    ws.ingest(products.grd(tmp_path, counts, name=products.GRD.replace("0809", "0902")), "c")
+    with pytest.raises(SwathError, match="'dB' in some scenes and in the unit 'uncalibrated'"):
+        ws.cube("c")
 
 
 def test_complex_data_is_refused_with_what_to_do_first(ws, tmp_path):

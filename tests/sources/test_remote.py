@@ -130,6 +130,7 @@ def test_a_fault_is_reported_without_its_signature_and_spares_the_other_items(ws
 def test_no_credential_or_signature_is_stored(ws, provider, index_only):
     provider.signature = provider.key = SECRET
     fields = {"source": f"https://me:{SECRET}@127.0.0.1/a?token={SECRET}", "x:api_key": SECRET}
+    fields |= {"sig": SECRET, "other": {"href": f"./a.tif?sig={SECRET}"}}
     api = offer(provider, range(1, 4), query=f"?sig={SECRET}", **fields)
     provider.items[0]["assets"]["B04"]["alternate"] = {"s3": {"href": f"s3://b/k?X-Amz={SECRET}"}}
     url = api.replace("//", f"//me:{SECRET}@") + f"?key={SECRET}"
@@ -318,6 +319,7 @@ def test_a_server_that_is_gone_gives_one_message(ws, provider):
     [
         ("https://me:p%40ss@host/a.tif?sig=1#x", "https://host/a.tif"),
         ("see s3://bucket/a@2x.tif?x=1 or ask", "see s3://bucket/a@2x.tif or ask"),
+        ("http://me:pa/ss#1@host:80/a.tif", "http://host:80/a.tif"),
         ("why? because", "why? because"),
     ],
 )
@@ -370,3 +372,64 @@ def test_a_grd_item_is_calibrated_by_the_tables_among_its_assets(ws, provider):
     ws.ingest(api, "c")
     assert ws.cube("c").vv.mean().values == pytest.approx(20 * np.log10(55 / 529), abs=0.02)
     assert len(ws.ingest(api, "c").unchanged) == 1
+
+
+def test_an_empty_page_or_a_relative_link_does_not_end_a_search(ws, provider):
+    offer(provider, [1, 2])
+    pages = {
+        "search": (provider.items[:1], "two"),
+        "two": ([], "three"),
+        "three": (provider.items, ""),
+    }
+    for name, (items, following) in pages.items():
+        links = [{"rel": "next", "href": following}] * bool(following)
+        products.write(provider.folder / name, {"features": items, "links": links})
+    provider.signature = SECRET  # which each page and asset needs, and no link has
+    assert len(ws.ingest(f"{provider.url}/search?sig={SECRET}", "c").written) == 2
+
+
+def test_a_dead_link_spares_the_items_after_it(ws, tmp_path):
+    as_catalog(tmp_path / "catalog.json", [scene(tmp_path, ".", day) for day in (1, 2)])
+    (tmp_path / "scene-1.json").unlink()
+    with pytest.raises(BatchError, match="scene-1.json: It cannot be read"):
+        ws.ingest(tmp_path / "catalog.json", "c")
+    assert [item.id for item in ws.search()] == ["scene-2"]
+
+
+def test_assets_are_neither_dropped_nor_misread_for_their_keys(ws, tmp_path):
+    item = scene(tmp_path, ".")
+    red = {"eo:bands": [{"common_name": "red"}]}
+    classes = {"classification:classes": [{"value": 10, "name": "tree"}, {"value": 80}]}
+    assets = {
+        "before": (1, red),
+        "after": (2, red),
+        "0_VV": (0.1, {}),
+        "cover": ([10, 80], classes),
+    }
+    item["assets"] = {
+        key: {
+            "href": str(make.raster(tmp_path / f"{n}.tif", np.resize(value, (2, 2)).astype("f4")))
+        }
+        | more
+        for n, (key, (value, more)) in enumerate(assets.items())
+    }
+    ws.ingest(products.write(tmp_path / "item.json", item), "c", resolution=20)
+    found = {name: float(band.mean()) for name, band in ws.cube("c").items()}
+    assert found == pytest.approx({"before": 1, "after": 2, "vv": -10, "cover": 80})
+
+
+def test_the_bands_of_an_asset_that_lists_none_can_be_named(ws, tmp_path):
+    item = scene(tmp_path, ".")
+    item["assets"] = {"image": {"href": str(make.band(tmp_path / "a.tif", ",,,"))}}
+    path = products.write(tmp_path / "item.json", item)
+    assert ws.ingest(path, "c", bands="blue,green,red,nir").written[0].bands == [
+        "blue",
+        "green",
+        "red",
+        "nir",
+    ]
+
+
+def test_urls_that_differ_in_more_than_their_signature_are_other_files():
+    one, signed, other = (web.Url(f"http://h/get?file={q}").identity for q in ("a", "a&sig=1", "b"))
+    assert one == signed != other

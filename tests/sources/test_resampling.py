@@ -2,6 +2,7 @@ import numpy as np
 import pyproj
 import pytest
 import rasterio
+import shapely
 from affine import Affine
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -215,3 +216,20 @@ def test_a_resolution_in_the_wrong_unit_is_refused(ws, tmp_path):
         ws.ingest(path, "c", resolution=0.5)
     with pytest.raises(BatchError, match="past the limit"):
         ws.ingest(make.band(tmp_path / NAME), "c", resolution=0.0001)
+
+
+def test_a_smaller_box_leaves_the_whole_scene_stored(ws, tmp_path):
+    path = make.raster(tmp_path / NAME, make.noise((50, 60)))
+    for width in (500, 600, 500):
+        ws.ingest(path, "c", bbox=(make.LEFT, 0, make.LEFT + width, make.TOP), bbox_crs=make.CRS)
+    assert sorted(item.properties["proj:shape"][1] for item in ws.search()) == [50, 60]
+
+
+@pytest.mark.parametrize("crs", ["utm", "EPSG:5186"])
+def test_a_box_of_the_globe_is_reprojected_whole(ws, tmp_path, crs):
+    path = make.raster(
+        tmp_path / NAME, smooth((180, 360)), crs="EPSG:4326", transform=make.grid(-180, 90, 1)
+    )
+    (item,) = ws.ingest(path, "c", crs=crs, bbox=(124, 33, 131, 39), resolution=10_000).written
+    assert item.geometry.covers(shapely.box(124, 33, 131, 39))
+    assert item.properties["proj:code"] == crs.replace("utm", "EPSG:32652")

@@ -16,7 +16,7 @@ from dask.base import tokenize
 from odc.geo.geobox import GeoBox
 
 from swath.store import geozarr, grids, mosaic, sampling
-from swath.store.bands import Band
+from swath.store.bands import DECIBELS, UNCALIBRATED, Band
 from swath.store.footprint import Region
 from swath.store.grids import Array, Window
 from swath.store.raster import Raster, with_any
@@ -163,7 +163,8 @@ class _Stack:
 
 def _kinds(versions: Sequence[Band]) -> list[str]:
     """The sorts of value among them that are surely not alike."""
-    if len(units := sorted({band.unit for band in versions if band.unit})) > 1:
+    units = sorted({band.unit for band in versions if band.unit})
+    if units[1:] and {DECIBELS, UNCALIBRATED, "K"} & set(units):  # others have many spellings
         return [f"in the unit '{unit}'" for unit in units]
     counts = {b.dtype for b in versions if b.scale is None and np.dtype(b.dtype).kind != "f"}
     if counts and any(band.scale not in (None, 1) for band in versions):

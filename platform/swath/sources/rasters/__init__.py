@@ -21,7 +21,10 @@ SUFFIXES = {
     ".hgt",
 }
 # What OpenDroneMap, Pix4D and HyP3 save beside their results, with the same pixels.
-_COPY = re.compile(r"\.original\.tif$|/\d_\w+/(\w+/)?(\w+_)?tiles/|_RTC\d+_\w+_rgb[._]\w+$")
+_COPY = re.compile(
+    r"\.original\.tif$|/\d_\w+/(\w+/)*(\w+_)?tiles/|/4_index/indices/(blue|green|red|red.edge|nir)/"
+    r"|_RTC\d+_\w+_rgb[._]\w+$"
+)
 
 
 def recognises(path: Path, settings: options.Ingest) -> bool:

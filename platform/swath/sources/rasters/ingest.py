@@ -184,7 +184,9 @@ def _with_radar(file: RasterFile, settings: options.Ingest) -> RasterFile:
 
 def _notes(files: Sequence[RasterFile], settings: options.Ingest) -> list[str]:
     def unnamed(file: RasterFile) -> bool:
-        return sum(band_names.is_numbered(band.name) for band in file.bands) > 2
+        return sum(band_names.is_numbered(band.name) for band in file.bands) > (
+            0 if file.family == "sar" else 2
+        )
 
     def cut_off(file: RasterFile) -> bool:
         own = grid_footprint(file.extent)
@@ -195,7 +197,7 @@ def _notes(files: Sequence[RasterFile], settings: options.Ingest) -> list[str]:
         return bool(optical) and any(b.units == "unknown" for b in file.bands if b.role == "data")
 
     checks = {
-        "names none of its bands. Name them with --bands, such as blue,green,red,nir.": unnamed,
+        "names none of its bands. Name them with --bands, such as red,nir or vv,vh.": unnamed,
         "has no metadata that gives its units. Add that, or give --scale and --offset.": unscaled,
         "is not calibrated, so models will refuse it.": lambda file: any(
             band.unit == UNCALIBRATED for band in file.bands

@@ -80,6 +80,12 @@ def probe(path: Path, settings: options.Ingest, known: Mapping[str, str]) -> lis
     found: list[RasterFile] = []
     errors: dict[str, SwathError] = {}
     with _opened(path) as file:
+        if file.file_format.startswith(
+            "NETCDF3"
+        ):  # of which the library gives zeros for a lost end
+            declared = sum(it.size * it.dtype.itemsize for it in file.variables.values())
+            if path.stat().st_size < declared:
+                raise OSError("it is shorter than its header says")
         # Coordinates in two dimensions, as of a curved grid, are not measurements.
         listed = " ".join(str(getattr(it, "coordinates", "")) for it in file.variables.values())
         gridded = {
@@ -135,10 +141,6 @@ def _of_variable(
     depth = variable.size // (grid.height * grid.width) * np.dtype(template.dtype).itemsize
     held = source.path.stat().st_size
     limits.check_size((extent.height, extent.width), depth, held)
-    if file.file_format.startswith("NETCDF3") and held < sum(
-        v.size * v.dtype.itemsize for v in file.variables.values()
-    ):
-        raise OSError("it is shorter than its header says")  # the library would give zeros
     layers = list(product(*(enumerate(cf.labels(file, name)) for name in others)))
     names = band_names.common([_name(variable.name, layer) for layer in layers], source.path)
     if len(set(moments)) < len(moments) or len(set(names)) < len(names):
