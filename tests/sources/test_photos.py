@@ -254,6 +254,11 @@ def test_a_false_fix_is_no_place(ws, tmp_path, fault):
             {"DateTimeOriginal": NOON} | GPS_TIME | {"GPSDateStamp": "1970:01:01"},
             *("06-01T12:00", "metadata", "zoneless"),
         ),
+        (
+            "week-rollover",
+            {"DateTimeOriginal": NOON} | GPS_TIME | {"GPSDateStamp": "2004:10:16"},
+            *("06-01T02:59:58.5", "metadata", "gps"),
+        ),
         ("a", {"DateTimeOriginal": "2024/06/01 12:00:00"}, "06-01T12:00", "metadata", "zoneless"),
         (
             "IMG_20240502_081500",

@@ -1,6 +1,7 @@
 import json
 import shutil
 import sqlite3
+import zipfile
 from contextlib import closing
 from datetime import date
 from itertools import count
@@ -96,6 +97,7 @@ def test_a_csv_is_read_as_windows_saves_it(ws, tmp_path, encoding, name):
         ["Survey", "", "Lng (°);Lat (°);crop_type;", ";;;", "127,5; 36,25 ; rice ;", "Total;;;"],
         ["id\tlong\tlat\tanything", "1\t127.5\t36.25\trice"],
         ["lon,lat,altitude,label", "127.5,36.25,80,rice", "0,0,0,rice", ",,,rice"],
+        ["lon,lat,label", "127.5,36.25,rice", "-9999,-9999,soy", "127,-999,soy"],
     ],
 )
 def test_a_csv_may_be_laid_out_in_many_ways(ws, tmp_path, lines):
@@ -310,7 +312,11 @@ def test_a_box_keeps_the_features_that_meet_it(ws, tmp_path):
         (["lon,lat,label,from", "1,1,a,43709"], {}, "'43709' is not a date"),
         (["lon,lat,label,from", "1,1,a,2019-02-30"], {}, "not a date"),
         (["lon,lat,label,from,to", "1,1,a,2020,2019"], {}, "ends before it starts"),
-        (["lon,lat,label", "1,1,a"], {"bbox": (5, 5, 6, 6)}, "Check --bbox"),
+        (["lon,lat,class_id,class_name", "1,1,0,a", "1,2,1,b"], {}, "class_id or class_name"),
+        (["lon,lat,crop_id,crop_name", "1,1,1,a", "1,2,2,a"], {}, "crop_id or crop_name"),
+        (["lon,lat,crop_id,crop_name", "1,1,1,a", "1,2,1,b"], {}, "crop_id or crop_name"),
+        (["lon,lat,alt,class", "1,1,9,2"], {}, "--kind points or --kind labels"),
+        (["SourceFile,GPSLatitude,GPSLongitude", "a.jpg,1,1"], {}, "list of photos.*--kind"),
         (["lon,lat,label", *(f"1,1,n{n}" for n in range(5001))], {}, "over 5000 different"),
     ],
 )
@@ -344,6 +350,10 @@ def test_clouds_metadata_and_pictures_are_not_claimed(tmp_path):
     rasterio.shutil.copy(make.band(tmp_path / "a.tif", dtype="uint8"), tmp_path / "tiles.gpkg")
     cloud = text(tmp_path / "cloud.csv", "X,Y,Z,Classification", "1,2,3,2")
     text(tmp_path / "photos.csv", "filename,lat,lon,alt", "a.jpg,1,2,3")
+    text(tmp_path / "geotags.csv", "label,latitude,longitude,altitude", "DJI_1.JPG,1,2,3")
+    text(tmp_path / "exif.csv", "SourceFile,GPSLatitude,GPSLongitude", "a.jpg,1,2")
+    text(tmp_path / "harvest.csv", "lon,lat,yield", "1,2,512")
+    text(tmp_path / "ground_control_points.geojson", feature % "error")
     text(tmp_path / "legend.csv", "code,label", "1,wheat")
     text(tmp_path / "scene_metadata.json", feature % "acquired")
     text(tmp_path / "item.geojson", feature % "stac_version")
@@ -378,3 +388,146 @@ def test_a_geopackage_is_read_once_it_is_closed_and_nothing_is_left_beside_it(ws
     path = shutil.copy(path, tmp_path / "closed.gpkg")
     assert stats(one(ws, path)) == {"벼": 2}
     assert list(tmp_path.glob("closed*")) == [path]
+
+
+def held(ws):
+    return sorted(name for item in ws.search("labels") for name in stats(item))
+
+
+@pytest.mark.parametrize(
+    ("names", "crops", "years"),
+    [
+        (["crops_2022", "crops_2023"], "ab", [2022, 2023]),
+        (["crops_2022", "crops_2023"], "aa", [2022, 2023]),
+        (["north", "download-20240115T101010Z"], "ab", [None, None]),
+    ],
+)
+def test_namesakes_in_archives_are_items_of_their_own(ws, tmp_path, names, crops, years):
+    paths = [tmp_path / f"{name}.zip" for name in names]
+    for path, crop in zip(paths, crops, strict=True):
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("crops.csv", f"lon,lat,crop\n1,1,{crop}\n")
+    assert [stored(ws, it)["swath_year"][0] for it in ws.ingest(paths, "labels").items] == years
+    assert held(ws) == list(crops)
+    assert not ws.ingest(paths[::-1], "labels").written
+
+
+@pytest.mark.parametrize(("name", "kept"), [("f.csv", ["a", "b"]), ("f_2022.csv", ["b"])])
+def test_a_file_from_elsewhere_supersedes_only_with_the_same_true_dates(ws, tmp_path, name, kept):
+    for crop in "ab":
+        one(ws, text(tmp_path / crop / name, "lon,lat,crop", f"1,1,{crop}"))
+    assert held(ws) == kept
+
+
+def test_each_season_of_a_file_is_kept_and_corrected_apart(ws, tmp_path):
+    seasons = {"winter": "2020-10-15/2021-06-10", "summer": "2021-06-01/2021-10-30"}
+    for cells in ("a,b,x", "c,d,x"):
+        path = text(tmp_path / "a.csv", "lon,lat,winter,summer,other", f"1,1,{cells}")
+        for column, period in seasons.items():
+            one(ws, path, label_field=column, datetime=period)
+        assert held(ws) == cells.split(",")[:2]
+    one(ws, path, label_field="other", datetime=seasons["summer"])
+    assert held(ws) == ["c", "x"]
+
+
+def test_each_box_of_a_file_is_kept_until_one_holds_them(ws, tmp_path):
+    path = text(tmp_path / "a.csv", "lon,lat,crop", "1,1,a", "3,1,b")
+    one(ws, path, bbox=(0, 0, 2, 2))
+    one(ws, path, bbox=(2, 0, 4, 2))
+    assert held(ws) == ["a", "b"]
+    assert [one(ws, path).id] == [it.id for it in ws.search("labels")]
+
+
+def test_a_file_outside_the_box_is_passed_over(ws, tmp_path):
+    path = text(tmp_path / "a.csv", "lon,lat,crop", "1,1,a")
+    report = ws.ingest(path, "labels", bbox=(5, 5, 6, 6))
+    assert not report.items and "in the box" in report.notes[0]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a_2022.csv"])
+def test_a_file_saved_over_itself_supersedes_wherever_it_now_lies(ws, tmp_path, name):
+    for header in ("lon,lat,crop", "lat,lon,crop"):
+        one(ws, text(tmp_path / name, header, "36,27,a"))
+    (item,) = ws.search("labels")
+    assert item.geometry.contains(shapely.Point(27, 36))
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        *("Easting,Northing,Elevation,Classification", "Longitude,Latitude,Z,Classification"),
+        *("x,y,h", "POINT_X,POINT_Y,POINT_Z", "X,Y,Elev,Intensity"),
+    ],
+)
+def test_a_table_of_numbers_with_heights_is_a_cloud(ws, tmp_path, header):
+    rows = (",".join([f"{n + 1}.5", "2.5", "30", "2"][: header.count(",") + 1]) for n in range(12))
+    path = text(tmp_path / "a.csv", header, *rows)
+    assert not vectors.recognises(path, options.Ingest())
+    assert one(ws, path, assume_crs=4326 if "Lat" in header else 2154).kind == "points"
+
+
+def test_a_table_with_heights_and_named_classes_is_labels(ws, tmp_path):
+    path = text(tmp_path / "in/a.csv", "x,y,z,crop", "200000,400000,12.5,rice")
+    assert stats(one(ws, path.parent, assume_crs=5186)) == {"rice": 1}
+
+
+def test_a_guessed_class_column_is_named_in_a_note(ws, tmp_path):
+    path = text(tmp_path / "in/a.csv", "lon,lat,cultivar", "1,1,Fuji")
+    assert "'cultivar' for the classes" in ws.ingest(path.parent, "labels").notes[0]
+
+
+def test_a_season_or_the_day_of_a_visit_dates_a_point(ws, tmp_path):
+    seasons = text(tmp_path / "a.csv", "lon,lat,season,crop", "1,1,2021,a", "1,1,2021/22,b")
+    assert stored(ws, one(ws, seasons))["swath_year"] == [2021, 2022]
+    found = stored(ws, one(ws, text(tmp_path / "b.csv", "lon,lat,Date,crop", "1,1,2021-06-01,a")))
+    assert found["swath_from"] == found["swath_to"] == [date(2021, 6, 1)]
+
+
+@pytest.mark.parametrize(("column", "cell"), [("season", "winter"), ("DATE", "2018-02-02")])
+def test_a_column_that_does_not_date_polygons_is_named_in_a_note(ws, tmp_path, column, cell):
+    report = ws.ingest(vector(tmp_path / "a.gpkg", SHAPES, CROPS | {column: [cell] * 3}), "labels")
+    assert report.items[0].properties["swath:validity"] == "always"
+    assert f"'{column}' does not date its labels, which hold always" in report.notes[0]
+
+
+def test_a_code_beside_its_name_is_one_class(ws, tmp_path):
+    path = text(tmp_path / "a.csv", "lon,lat,class_name,class_id", "1,1,rice,3", "1,2,,0")
+    item = one(ws, path)
+    assert (stored(ws, item)["swath_class"], stats(item)) == ([3, None], {"rice": 1})
+
+
+def test_class_zero_is_a_class_once_it_has_a_name(ws, tmp_path):
+    path = text(tmp_path / "a.csv", "lon,lat,class", "1,1,0", "1,2,1", "1,3,")
+    found = stored(ws, one(ws, path, class_names="0=water,1=rice"))
+    assert found["swath_class_name"] == ["water", "rice", None]
+    assert found["swath_class"] == [classes.code_for("water", ()), 1, None]
+
+
+def feature(crop, kind="Feature"):
+    point = {"type": "Point", "coordinates": [127, 36]}
+    return {"type": kind, "geometry": point, "properties": {"crop": crop}}
+
+
+def test_plain_geojson_stays_in_wgs84_whatever_is_assumed(ws, tmp_path):
+    path = text(tmp_path / "a.geojson", json.dumps(feature("a"), indent=1))
+    assert one(ws, path, assume_crs=4162).properties["proj:code"] == "EPSG:4326"
+
+
+@pytest.mark.parametrize("suffix", [".ndjson", ".jsonl", ".geojson", ".json", ".geojsons"])
+def test_geojson_may_have_a_feature_to_a_line(ws, tmp_path, suffix):
+    lines = ("\x1e" * (suffix == ".geojsons") + json.dumps(feature(crop)) for crop in "ab")
+    assert stats(one(ws, text(tmp_path / f"in/a{suffix}", *lines).parent)) == {"a": 1, "b": 1}
+
+
+@pytest.mark.parametrize("kind", [None, "Featrue"])
+def test_a_feature_that_would_be_dropped_is_refused(ws, tmp_path, kind):
+    whole = {"type": "FeatureCollection", "features": [feature("a"), feature("b", kind)]}
+    with pytest.raises(SwathError, match="Only 1 of its 2 features"):
+        ws.ingest(text(tmp_path / "a.geojson", json.dumps(whole)), "labels")
+
+
+@pytest.mark.parametrize("page", ["949", "ANSI 949", "x-windows-949", "MS949", "System", ""])
+def test_a_code_page_may_be_spelt_in_many_ways(ws, tmp_path, page):
+    path = vector(tmp_path / "a.shp", SHAPES, {"작물": ["벼", "콩", "벼"]}, encoding="CP949")
+    text(path.with_suffix(".cpg"), page)
+    assert stats(one(ws, path)) == {"벼": 2, "콩": 1}

@@ -142,7 +142,7 @@ def test_seasons_begin_where_they_cut_the_labels_least():
 
 
 def test_the_slovenian_register_burns_to_its_published_raster(ws, data):
-    ws.ingest(data / "crops/slovenia/land_cover.gpkg", "l", label_field="LULC_ID")
+    ws.ingest(data / "crops/slovenia/land_cover.gpkg", "l")
     with rasterio.open(data / "crops/slovenia/land_cover.tif") as file:
         grid, wanted = GeoBox(file.shape, file.transform, "EPSG:32633"), file.read(1)
     np.testing.assert_array_equal(burn(ws, grid), wanted)

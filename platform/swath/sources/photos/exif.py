@@ -19,6 +19,7 @@ Tags = Mapping[str, Any]  # by EXIF name: as Pillow gives them, or as GDAL's tex
 
 _GDAL_METADATA = 42112
 _FIRST_FIX = datetime(1990, 1, 1, tzinfo=UTC)  # receivers with no signal report 1970 or 1980
+_ROLLOVER = timedelta(weeks=1024)  # GPS counts weeks in ten bits
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,13 +38,14 @@ class Shot:
         void = _text(tags, "GPSStatus").upper() == "V"
         position = None if void else _position(tags)
         orientation = _number(tags, "Orientation")
+        clock = _clock(tags, "Original") or _clock(tags, "Digitized")
         return cls(
             camera=model if model.startswith(make) else f"{make} {model}".strip(),
             orientation=int(orientation) if orientation in range(1, 9) else 1,
             position=position,
             altitude=_altitude(tags) if position else None,
-            gps_time=None if void else _gps_time(tags),
-            clock=_clock(tags, "Original") or _clock(tags, "Digitized"),
+            gps_time=None if void else _gps_time(tags, clock),
+            clock=clock,
             saved=_clock(tags, ""),
         )
 
@@ -144,12 +146,15 @@ def _altitude(tags: Tags) -> float | None:
     return -abs(metres) if _number(tags, "GPSAltitudeRef") in (1, 3) else metres
 
 
-def _gps_time(tags: Tags) -> datetime | None:
+def _gps_time(tags: Tags, clock: datetime | None) -> datetime | None:
     day, hours = _moment(_text(tags, "GPSDateStamp")), _sexagesimal(tags, "GPSTimeStamp")
     if not day or not hours < 24:
         return None
     moment = utc(day).replace(hour=0, minute=0, second=0) + timedelta(hours=hours)
-    return moment if moment > _FIRST_FIX else None
+    if moment <= _FIRST_FIX:
+        return None
+    rolled = clock and abs(utc(clock) - moment - _ROLLOVER) < timedelta(days=366)
+    return moment + _ROLLOVER if rolled else moment
 
 
 def _clock(tags: Tags, which: str) -> datetime | None:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from swath.sources.clouds.dimensions import ALIASES
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Json
-
-SURVEY = ("z", "alt", "altitude", "elevation", "height", "filename", "image", "imagename")
 
 _WKT = "wkt|geometry|geom|thegeom|wktgeom|geometrywkt|geomwkt"
 _DEGREES = r"(?:gps|decimal)?(?:{})(?:dd|deg|degrees|wgs84)?"
@@ -30,6 +29,10 @@ _CLASS = (
 _DATE = r"(?:valid|date)?(?:{})(?:date|일|일자|날짜)?"
 _FROM, _TO = _DATE.format("from|start|begin|시작"), _DATE.format("to|end|until|종료")
 _YEAR = "year|cropyear|harvestyear|연도|년도"
+_SEASON = "(?:crop|growing)?season|시즌|작기"
+_DAY = "(?:survey|obs|observation|sample|visit)?date(?:time)?|날짜|일자|조사일자?"
+_NO_WORD = re.compile(r"[-+\d.,e ]*|#?n/?a|nan|null", re.I)
+_PICTURE = re.compile(r"\.(jpe?g|tiff?|png|dng|heic)$", re.I)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +60,11 @@ def place(names: Sequence[str]) -> Place | None:
     return None
 
 
+def loosely_dated(names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Columns of a season and of a day, which may or may not say when a label holds."""
+    return _matching(_SEASON, names), _matching(_DAY, names)
+
+
 def dated(names: Sequence[str]) -> list[str]:
     return _matching(f"{_FROM}|{_TO}|{_YEAR}", names)
 
@@ -75,19 +83,44 @@ def when(names: Sequence[str]) -> tuple[str | None, ...]:
     return tuple(next(iter(it), None) for it in found)
 
 
-def class_like(names: Sequence[str]) -> list[str]:
-    return _matching("swathclass", names) or _matching(_CLASS, names)
+def class_like(names: Sequence[str], asked: str | None = None) -> list[str]:
+    """A column of codes stands for the one that spells them out too."""
+    if asked:
+        return [asked] if asked in names else [name for name in names if key(name) == key(asked)]
+    found = _matching("swathclass", names) or _matching(_CLASS, names)
+    spelling = {names_for(name, found) for name in found}
+    return [name for name in found if name not in spelling] or found
 
 
-def named(names: Sequence[str], asked: str) -> list[str]:
-    return [asked] if asked in names else [name for name in names if key(name) == key(asked)]
+def guessed(names: Sequence[str]) -> list[str]:
+    """The only column that a table has to offer, if it has just one."""
+    offered = attributes(names)
+    return [] if offered[1:] else offered
+
+
+def has_words(cells: Sequence[str]) -> bool:
+    return not all(map(_NO_WORD.fullmatch, cells))
+
+
+def doubt(sample: Mapping[str, Sequence[str]], asked: str | None) -> str | None:
+    """What else a plain table may be, going by the first cells of its columns."""
+    names, keys = list(sample), set(map(key, sample))
+    fields = class_like(names, asked)
+    if any(_PICTURE.search(cell) for name in fields or guessed(names) for cell in sample[name]):
+        return "It looks like a list of photos. If it holds labels, give --kind labels."
+    solid = all(keys & {axis.lower(), *ALIASES[axis]} for axis in "XYZ")
+    if solid and not any(has_words(sample[name]) for name in fields):
+        return "It has heights, as a point cloud does. Give --kind points or --kind labels."
+    return None
 
 
 def attributes(names: Sequence[str]) -> list[str]:
     """Those that are not ids, coordinates, sizes or dates."""
-    others = "|".join((_LONGITUDE, _LATITUDE, _X, _Y, _FROM, _TO, _YEAR, *SURVEY))
+    heights = "|".join(("z", *ALIASES["Z"]))
+    others = "|".join((_LONGITUDE, _LATITUDE, _X, _Y, heights, _FROM, _TO, _YEAR, _SEASON, _DAY))
     numbering = (
-        r"(?:f|g|object|parcel|field)?id|index|no|pnu|column\d+|date|(?:shape)?(?:area|leng)"
+        r"(?:f|g|object|parcel|field)?id|index|no|pnu|column\d+|(?:shape)?(?:area|leng)"
+        "|filename|image|imagename"
     )
     return [name for name in names if not _matching(f"{others}|{numbering}", [name])]
 

@@ -9,6 +9,8 @@ from datetime import UTC, date, datetime, time
 from functools import partial
 from pathlib import Path
 
+import shapely
+
 from swath.jobs import Failure, Job, Plan
 from swath.sources.dates import Dating
 from swath.sources.rasters.scenes import validity
@@ -20,12 +22,13 @@ from swath.store.bands import Category, colours
 from swath.store.labels import Validity
 from swath_catalog.errors import SwathError
 from swath_catalog.geometry import bounds
-from swath_catalog.item import Item, fingerprint
+from swath_catalog.item import Item, Json, fingerprint
 
 __all__ = ["plan", "probe"]
 
 # What the catalog shows for a period's open ends.
 _EARLIEST, _LATEST = date(1900, 1, 1), date(2099, 12, 31)
+_WORLD = (-180, -90, 180, 90)
 
 
 @dataclass(slots=True)
@@ -49,11 +52,8 @@ def plan(
     outcomes = threads.each(partial(_read, collection), new)
     result.failed += [it for it in outcomes if isinstance(it, Failure)]
     reads = [it for it in outcomes if isinstance(it, _Read)]
-    if not kept and not any(read.found for read in reads):
-        message = "No feature with a class lies in the box. Check --bbox."
-        result.failed += [Failure(str(read.file.path), message) for read in reads]
-        return
-    asked = found[0].settings.class_names if found else {}
+    names = found[0].settings.class_names if found else {}
+    asked = {code: name for code, name in names.items() if code}  # 0 gets a code from its name
     codes = _codes(reads, current, asked)
     same = {item.fingerprint: item for item in stored}
     for read in reads:
@@ -65,10 +65,12 @@ def plan(
         for item, survey in read.found:
             if item.fingerprint in same:
                 continue
-            earlier = (old for old in free.values() if _corrects(item, old))
-            if old := next(earlier, None) or free.get(item.id):
+            earlier = (
+                old for test in (_corrects, _updates) for old in free.values() if test(item, old)
+            )
+            if old := next(earlier, None):
                 item, expect[old.key] = replace(item, id=old.id), free.pop(old.id).fingerprint
-            elif item.id in ids:  # a namesake of the same extent, which this batch has too
+            while not old and item.id in ids:  # a namesake of the same extent
                 item = replace(item, id=f"{item.id}_{item.fingerprint[:4]}")
             ids.add(item.id)
             drafts.append(_classified(item, survey, asked, codes))
@@ -146,6 +148,7 @@ def _item(collection: str, file: VectorFile, layer: Layer, survey: Survey) -> It
             **assets.SOFTWARE,
             "swath:layer": layer.table.layer,
             "swath:label_field": layer.field,
+            "swath:within": layer.region and list(layer.region.footprint.bounds),
             "swath:features": survey.counts.total() + survey.unlabelled,
             "swath:geometry_types": sorted(survey.types),
             "swath:validity": kind,
@@ -165,31 +168,62 @@ def _span(validities: set[Validity]) -> Dating:
 
 
 def _corrects(new: Item, old: Item) -> bool:
-    """Whether a layer was read from the same path before, for the same ground and time."""
     return _same_file(new, old) and new.properties["swath:layer"] == old.properties["swath:layer"]
 
 
-def _same_file(new: Item, old: Item) -> bool:
-    (now,), (before,) = new.properties["swath:sources"], old.properties["swath:sources"]
-    if now["location"] != before["location"]:
-        return False
-    recast = grids.crs_from(new.properties) != grids.crs_from(old.properties)
-    ends = [item.end_datetime or item.datetime for item in (new, old)]
-    undated = "file" in (now["dated_by"], before["dated_by"])
-    return (recast or new.geometry.intersects(old.geometry)) and (
-        undated or max(new.datetime, old.datetime) <= min(ends)
+def _updates(new: Item, old: Item) -> bool:
+    """Whether a layer is a later delivery of another: the same in name, extent and true dates."""
+    now, before = (
+        (_source(it)["name"], it.properties["swath:layer"], it.geometry.bounds, _period(it))
+        for it in (new, old)
     )
+    return now == before and _period(new) is not None
+
+
+def _same_file(new: Item, old: Item) -> bool:
+    """Whether both are read from one path, and not for another box or season."""
+    if _source(new)["location"] != _source(old)["location"]:
+        return False
+    one, other = (shapely.box(*it.properties["swath:within"] or _WORLD) for it in (new, old))
+    if not (one.covers(other) or other.covers(one)):
+        return False
+    now, before = _period(new), _period(old)
+    if before is None or now == before:
+        return True
+    another = new.properties["swath:label_field"] != old.properties["swath:label_field"]
+    if another and "option" in (_source(new)["dated_by"], _source(old)["dated_by"]):
+        return False
+    if now is None:
+        return True
+    recast = grids.crs_from(new.properties) != grids.crs_from(old.properties)
+    overlap = max(now[0], before[0]) <= min(now[1], before[1])
+    return overlap and (recast or new.geometry.intersects(old.geometry))
+
+
+def _source(item: Item) -> Json:
+    return item.properties["swath:sources"][0]
+
+
+def _period(item: Item) -> tuple[date, date] | None:
+    """None for labels that have only their file's date."""
+    days = item.datetime.date(), (item.end_datetime or item.datetime).date()
+    return None if _source(item)["dated_by"] == "file" else days
 
 
 def _leftovers(read: _Read, free: dict[str, Item]) -> list[Item]:
-    """Layers that the file had before it was changed. Takes them out of `free`."""
+    """Layers that the file had before, and boxes within its new one. Takes them out of `free`."""
     gone = []
     for old in list(free.values()):
-        (before,) = old.properties["swath:sources"]
+        before = _source(old)
         if before["location"] != read.file.source.location:
             continue
         changed = before["checksum"] != read.file.source.checksum
-        if changed and any(_same_file(item, old) for item, _ in read.found):
+        if any(
+            _same_file(new, old)
+            if changed
+            else _corrects(new, old) and _period(new) == _period(old)
+            for new, _ in read.found
+        ):
             gone.append(free.pop(old.id))
         else:
             read.notes.append(f"It is also stored for another place or time, as {old.key}.")

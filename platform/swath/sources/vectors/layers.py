@@ -49,6 +49,7 @@ class Layer:
     dating: Dating  # of the features that have no dates of their own
     default: Validity  # the same
     region: Region | None
+    zero: str | None = None  # the name of class 0, which is otherwise no class
 
     def batches(self) -> Iterator[Batch]:
         seen = 0
@@ -61,11 +62,14 @@ class Layer:
                 inside = shapes.inside(degrees, self.region.footprint)
                 rows, degrees = rows[inside], degrees[inside]
             attributes = attributes.take(rows)
-            labels, which = values.distinct(attributes[self.field], self.field, values.label)
-            validities = self._validities(attributes)
+            labels, which = values.distinct(attributes[self.field], self.field, self._label)
+            validities = self.validities(attributes)
             yield Batch(attributes, found[rows], degrees, labels, which, validities, lost)
 
-    def _validities(self, attributes: pa.RecordBatch) -> list[Validity]:
+    def _label(self, cell: str) -> Label | None:
+        return values.label(cell) or self.zero
+
+    def validities(self, attributes: pa.RecordBatch) -> list[Validity]:
         def cells(name: str | None, read: Callable[[str], object]) -> Array:
             if name is None:
                 return np.full(len(attributes), None)
@@ -104,15 +108,6 @@ def check_count(count: int) -> None:
         raise SwathError(f"It has over {MOST_FEATURES:,} features in one layer. Split it.")
 
 
-def candidates(table: Table, asked: str | None, *, alone: bool) -> list[str]:
-    """The columns that may be meant as the class. A table `alone` may have just one to offer."""
-    names = table.schema.names
-    if asked:
-        return columns.named(names, asked)
-    offered = columns.attributes(names)
-    return columns.class_like(names) or (offered if alone and len(offered) == 1 else [])
-
-
 def crs_of(table: Table, assumed: str | None) -> str:
     if table.crs and (declared := _horizontal(table.crs)):
         return declared
@@ -122,7 +117,7 @@ def crs_of(table: Table, assumed: str | None) -> str:
     crs = _horizontal(assumed) if assumed and assumed != grids.LOCAL else None
     # Degrees cannot be in a projection that is meant for the other files of the batch.
     unfit = small and crs is not None and not pyproj.CRS(crs).is_geographic
-    if table.degrees and small and (unfit or not crs):
+    if table.degrees and small and (unfit or not crs or table.wgs84):
         return LONLAT
     if crs and not (unfit and len(first)):
         return crs

@@ -50,7 +50,8 @@ def in_degrees(shapes: Array, crs: str) -> Array:
         if not (fit := (abs(lon) <= 360) & (abs(lat) <= 90)).all():
             raise SwathError(
                 f"Its point {x[~fit][0]:.10g}, {y[~fit][0]:.10g} lies off the Earth in "
-                f"{pyproj.CRS(crs).name}. Check the CRS, and that x or longitude comes first."
+                f"{pyproj.CRS(crs).name}. Correct that point, or, if all are like it, check the "
+                "CRS and that x or longitude comes first."
             )
         turns = np.round((np.unwrap(lon, period=360) - lon) / 360)  # whole, so that rings close
         return lon if crs == LONLAT else lon + 360 * turns, lat

@@ -29,6 +29,8 @@ from swath_catalog.errors import SwathError
 _SIGNATURES = {".gpkg": b"SQLite format 3", ".shp": b"\0\0\x27\x0a", ".fgb": b"fgb"}
 # dBASE language bytes that software writes whatever the text is: none, and two for "ANSI".
 _NO_LANGUAGE = (0, 0x03, 0x57)
+_NO_FIX = (-999, -9999, -99999)  # what tables have in place of a missing coordinate
+_GEOMETRY = re.compile(rb'"geometry"\s*:\s*\{\s*"(?:type|coordinates)"')
 _UNREADABLE = (
     *(DataSourceError, DataLayerError, pa.ArrowException, shapely.errors.ShapelyError),
     *(OSError, ValueError, struct.error),
@@ -45,6 +47,7 @@ class Table:
     crs: Any = None  # as the file declares it
     degrees: bool = False  # whether it is in longitude and latitude by custom, if it declares none
     count: int = 0  # where the header tells
+    wgs84: bool = False  # whether its format says that undeclared degrees are WGS 84
 
 
 def parts(path: Path) -> list[Path]:
@@ -107,6 +110,8 @@ def _placed(schema: pa.Schema, batches: Callable[[], Iterator[pa.RecordBatch]], 
                 continue
             x, y = (values.numbers(batch[name], name, place.degrees) for name in place.names)
             known = np.isfinite(x + y) & ((x != 0) | (y != 0))  # 0, 0 is a receiver with no fix
+            blank = np.isin([x, y], _NO_FIX)
+            known &= ~(blank.any(axis=0) if place.degrees else blank.all(axis=0))
             points = np.full(len(batch), None)
             points[known] = shapely.points(x[known], y[known])
             yield batch, points
@@ -161,8 +166,10 @@ def _gdal(path: Path, suffix: str) -> list[Table]:
         raise SwathError(f"It is damaged, or not a {suffix} file. Export or copy it again.")
     name, keywords = _gdal_name(path), {}
     if suffix in GEOJSON:
-        name = f"GeoJSON{'Seq' * (suffix == '.geojsonl')}:{path.absolute()}"
-        keywords = {} if suffix == ".geojsonl" else {"DATE_AS_STRING": "YES"}
+        lines = re.search(rb"\x1e|\}\s*\n\s*\{", head) or suffix not in (".geojson", ".json")
+        lines = lines and not re.search(rb'"features"\s*:\s*\[', head)
+        name = f"GeoJSON{'Seq' * bool(lines)}:{path.absolute()}"
+        keywords = {} if lines else {"DATE_AS_STRING": "YES"}
     elif suffix == ".shp":
         keywords = _shapefile_encoding(path, head)
     layers: list[str | None] = [None]
@@ -175,15 +182,29 @@ def _gdal(path: Path, suffix: str) -> list[Table]:
             schema = pa.schema(map(stream.schema.field, _attributes(meta, stream.schema)))
         by_custom = suffix in GEOJSON and not re.search(rb'"crs"\s*:\s*\{', head)
         with quietly():
-            count = (
-                0 if suffix in GEOJSON else pyogrio.read_info(name, layer, **keywords)["features"]
-            )
+            count = pyogrio.read_info(name, layer, **keywords)["features"]
+        if suffix in GEOJSON and "geometry" not in schema.names:
+            _check_features(path, count)
         crs = meta["crs"]
         if by_custom or (crs and pyproj.CRS(crs).name.lower().startswith("undefined")):
             crs = None
         read = partial(_gdal_batches, name, layer, keywords)
-        tables.append(Table(layer, schema, read, crs, by_custom, count))
+        tables.append(Table(layer, schema, read, crs, by_custom, count, by_custom))
     return tables
+
+
+def _check_features(path: Path, count: int) -> None:
+    """GDAL passes in silence over what does not call itself a Feature."""
+    written, rest = 0, b""
+    with path.open("rb") as file:
+        for block in iter(partial(file.read, text.SAMPLE), b""):
+            *before, rest = _GEOMETRY.split(rest[-200:] + block)
+            written += len(before)
+    if written > count:
+        raise SwathError(
+            f"Only {count} of its {written} features can be read. Check that each is whole and "
+            'has "type": "Feature", or export it again.'
+        )
 
 
 def _gdal_name(path: Path) -> str:
@@ -205,7 +226,11 @@ def _shapefile_encoding(path: Path, head: bytes) -> dict[str, str]:
         short = table.stat().st_size < start + count * width
         if short or path.stat().st_size < 2 * struct.unpack_from(">I", head, 24)[0]:
             raise SwathError("It or its .dbf file is cut short. Copy them again.")
-        if _sidecar(path, ".cpg") or language not in _NO_LANGUAGE:
+        cpg = _sidecar(path, ".cpg")
+        declared = cpg.read_text("utf-8-sig", "replace").strip().upper() if cpg else ""
+        if page := re.fullmatch(r"(?:ANSI|OEM|MS|(?:X-)?WINDOWS)\W*(\d+)", declared):
+            return {"encoding": f"CP{page[1]}"}
+        if declared not in ("", "SYSTEM", "ANSI") or (not cpg and language not in _NO_LANGUAGE):
             return {}
         names = [file.read(32).partition(b"\0")[0] for _ in range((start - 33) // 32)]
         file.seek(start)

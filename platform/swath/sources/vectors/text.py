@@ -60,7 +60,7 @@ def header(path: Path, blocks: int | None = None) -> Header:
         raise SwathError("It is empty. Check the file.")
     raise SwathError(
         "No line names its coordinates. Give it a header with the columns longitude and "
-        "latitude, or x and y, or wkt."
+        "latitude, or x and y, or wkt. If it is a point cloud, give --kind points."
     )
 
 
