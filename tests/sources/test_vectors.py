@@ -526,7 +526,9 @@ def test_a_feature_that_would_be_dropped_is_refused(ws, tmp_path, kind):
         ws.ingest(text(tmp_path / "a.geojson", json.dumps(whole)), "labels")
 
 
-@pytest.mark.parametrize("page", ["949", "ANSI 949", "x-windows-949", "MS949", "System", ""])
+@pytest.mark.parametrize(
+    "page", ["949", "ANSI 949", "x-windows-949", "ks_c_5601-1987", "System", ""]
+)
 def test_a_code_page_may_be_spelt_in_many_ways(ws, tmp_path, page):
     path = vector(tmp_path / "a.shp", SHAPES, {"작물": ["벼", "콩", "벼"]}, encoding="CP949")
     text(path.with_suffix(".cpg"), page)

@@ -230,6 +230,8 @@ def _shapefile_encoding(path: Path, head: bytes) -> dict[str, str]:
         declared = cpg.read_text("utf-8-sig", "replace").strip().upper() if cpg else ""
         if page := re.fullmatch(r"(?:ANSI|OEM|MS|(?:X-)?WINDOWS)\W*(\d+)", declared):
             return {"encoding": f"CP{page[1]}"}
+        if declared.startswith(("EUC-KR", "KS_C_5601")):  # by which Windows means its superset
+            return {"encoding": "CP949"}
         if declared not in ("", "SYSTEM", "ANSI") or (not cpg and language not in _NO_LANGUAGE):
             return {}
         names = [file.read(32).partition(b"\0")[0] for _ in range((start - 33) // 32)]
