@@ -176,8 +176,6 @@ class Ingest(Selection):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if 0 in self.class_names and self.kind == "labels":
-            raise ValueError("class_names: In labels, 0 means unlabelled. Name codes from 1 up.")
         if self.like and (self.crs or self.resolution):
             raise ValueError("like: It sets the CRS and the resolution. Leave those two out.")
         if self.kind == "labels" and (self.scale is not None or self.offset is not None):

@@ -130,3 +130,18 @@ def test_a_tar_that_is_cut_between_its_members_is_refused(ws, tmp_path, picture)
     archive.write_bytes(archive.read_bytes()[: archive.read_bytes().index(b"mask.tif")])
     with pytest.raises(BatchError, match="its end is missing"):
         ws.ingest(archive, "c")
+
+
+def test_two_archives_add_to_one_scene_but_never_take_turns_in_it(ws, tmp_path):
+    for name, band, value in (("a", "red", 1), ("b", "red", 2), ("c", "nir", 3)):
+        content = make.band(tmp_path / "x.tif", band, value).read_bytes()
+        zipped(tmp_path / f"{name}.zip", {f"{name}_2020-01-01.tif": content})
+    for _ in range(2):
+        with pytest.raises(BatchError, match="b.zip: It and another source both give c/2020"):
+            ws.ingest(tmp_path / "*.zip", "c")
+        assert (ws.cube("c").red.mean(), ws.cube("c").nir.mean(), ws.search()[0].version) == (
+            1,
+            3,
+            2,
+        )
+    assert len(list((ws.root / "assets/c").iterdir())) == 2

@@ -10,26 +10,24 @@ from itertools import filterfalse, islice
 from pathlib import Path
 
 from swath import options
-from swath.jobs import BatchError, Failure, Plan, Planner, Report
+from swath.jobs import BatchError, Failure, Planner, Report
 from swath.sources import archives, files, rasters, sorting, web
 from swath.sources.batch import Batch, Target, attempt
+from swath.sources.bundles import Bundle
 from swath.sources.products import recognition
 from swath.sources.stac import api, assets, documents, index
 from swath.sources.stac.documents import Document
 from swath.sources.stac.entries import Entry
 from swath.sources.web import Remote, Url
-from swath.store.assets import SOFTWARE
 from swath.store.raster import KINDS, open_all
 from swath_catalog.catalog import Catalog
-from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
-from swath_catalog.item import EVALUATIONS, MODELS, Item, Json, check_name, fingerprint
+from swath_catalog.item import EVALUATIONS, MODELS, Item, Key, check_name
 from swath_catalog.times import Period
 
 _WINDOWED = (".tif", ".tiff", ".jp2")  # read from a server in parts; the rest is downloaded
 _SCENES = 50  # STAC items to a batch, so that commits begin early and signatures stay fresh
 _INDEXED = 20_000
-_BUNDLE = "swath:bundle"
 
 
 def run(
@@ -59,6 +57,7 @@ class _Ingest:
     held: Sequence[Item]
     execute: Callable[[Planner], Report]
     report: Report = field(default_factory=Report)
+    bundled: dict[Key, Item] = field(default_factory=dict)  # what archives and downloads gave
 
     @property
     def settings(self) -> options.Ingest:
@@ -68,7 +67,7 @@ class _Ingest:
         self,
         paths: Sequence[str],
         urls: Iterable[Url] = (),
-        mark: str | None = None,
+        bundle: Bundle | None = None,
         insist: bool = True,
     ) -> None:
         """Loose files are one batch. Archives and downloads follow singly, to spare the disk."""
@@ -87,9 +86,12 @@ class _Ingest:
                 Document(path, path, named) for path, named in found.documents.items()
             )
             found.batch.leave_out(used)
-        self._commit(found.batch, None if found.documents else mark)
-        for path, named in found.archives.items():
-            self._try(path, partial(self._archive, path, named))
+        self._commit(
+            found.batch, bundle and (replace(bundle, mark=None) if found.documents else bundle)
+        )
+        packed = {p: Bundle.of(p, files.stamp([p]), self.settings) for p in found.archives}
+        for path in [path for path in packed if not self._stored(packed[path])]:
+            self._try(path, partial(self._archive, path, packed[path], found.archives[path]))
         for url in downloads:
             self._try(url, partial(self._download, url))
 
@@ -97,31 +99,26 @@ class _Ingest:
         if failure := attempt(label, work):
             self.report.failed.append(failure)
 
-    def _archive(self, path: Path, named: bool) -> None:
-        if not self._stored(mark := self._mark(files.stamp([path]))):
-            with files.scratch(str(path.absolute())) as folder:
-                self._inside(archives.unpack(path, folder), str(path), mark, named)
+    def _archive(self, path: Path, bundle: Bundle, named: bool) -> None:
+        with files.scratch(str(path.absolute())) as folder:
+            self._inside(archives.unpack(path, folder), bundle, named)
 
     def _download(self, url: Url) -> None:
         if api.is_search(url):
             self._stac([Document(None, url, True)])
             return
         remote = Remote.find(url) if url.suffix else None
-        mark = self._mark(remote.stamp) if remote and remote.certain else None
-        if self._stored(mark):
+        bundle = Bundle.of(url, remote.stamp if remote and remote.certain else None, self.settings)
+        if self._stored(bundle):
             return
         with files.scratch(url.identity) as folder:
             path = self._part_of(remote, folder) or web.download(url, folder)
             if documents.recognises(path):
                 self._stac([Document(path, url, True)])
-            elif archives.is_archive(path):
-                unpacked = attempt(url, partial(archives.unpack, path, folder))
-                if isinstance(unpacked, Failure):
-                    self.report.failed.append(unpacked)
-                else:
-                    self._inside(unpacked, str(url), mark)
             else:
-                self._inside(path, str(url), mark)
+                self._inside(
+                    archives.unpack(path, folder) if archives.is_archive(path) else path, bundle
+                )
 
     def _part_of(self, remote: Remote | None, folder: Path) -> Path | None:
         if not (
@@ -132,34 +129,31 @@ class _Ingest:
 
         return remote_copc.fetch(remote, folder, self.settings)
 
-    def _inside(self, path: Path, origin: str, mark: str | None, insist: bool = True) -> None:
+    def _inside(self, path: Path, bundle: Bundle, insist: bool = True) -> None:
         """Take what is in a scratch folder, and speak of it by where it came from."""
-        inner = replace(self, report=Report())
-        inner.take([str(path)], mark=mark, insist=insist)
-        inner.report.failed = [
-            Failure(*(text.replace(str(path), origin) for text in (it.source, it.message)))
-            for it in inner.report.failed
-        ]
-        inner.report.notes = [note.replace(str(path), origin) for note in inner.report.notes]
-        self.report.add(inner.report)
 
-    def _mark(self, stamp: str) -> str | None:
-        """Stands for a bundle and all that decides what it gives, unless other files do too."""
-        if self.settings.like or self.settings.pdal:
-            return None
-        return fingerprint("bundle", 1, [self.settings.model_dump(mode="json"), SOFTWARE], stamp)
+        def told(text: str) -> str:
+            return text.replace(str(path), bundle.origin)
 
-    def _stored(self, mark: str | None) -> bool:
-        """Whether every item of an archive or download is current, so that it can stay shut."""
-        items = [it for it in self.held if mark and it.properties.get(_BUNDLE, [""])[0] == mark]
-        if whole := bool(items) and len(items) == items[0].properties[_BUNDLE][1]:
-            self.report.add(Report(unchanged=items))
-        return whole
+        inner = replace(self, report=(report := Report()))
+        inner.take([str(path)], bundle=bundle, insist=insist)
+        report.failed = [Failure(told(it.source), told(it.message)) for it in report.failed]
+        report.notes = list(map(told, report.notes))
+        self._bundled(report)
 
-    def _commit(self, batch: Batch, mark: str | None = None) -> None:
+    def _stored(self, bundle: Bundle) -> bool:
+        self._bundled(report := Report(unchanged=bundle.stored(self.held)))
+        return bool(report.unchanged)
+
+    def _bundled(self, report: Report) -> None:
+        self.bundled.update({item.key: item for item in report.items})
+        self.report.add(report)
+
+    def _commit(self, batch: Batch, bundle: Bundle | None = None) -> None:
         if batch.files or batch.parts or batch.failed or batch.passed:
             with batch.planning(self.target) as planner:
-                self._run(partial(_marked, planner, mark))
+                root = self.target.catalog.root
+                self._run(bundle.planner(root, planner, self.bundled) if bundle else planner)
 
     def _run(self, planner: Planner) -> None:
         try:
@@ -202,16 +196,3 @@ class _Ingest:
         self.report.failed += [it for it in found if isinstance(it, Failure)]
         items = [it for it in found if isinstance(it, Item)]
         self._run(lambda _: index.plan(items, catalog.current(collection, [i.id for i in items])))
-
-
-def _marked(planner: Planner, mark: str | None, skip: set[str]) -> Plan:
-    plan = planner(skip)
-    if mark and not (skip or plan.failed):
-        fields = {_BUNDLE: [mark, len(plan.jobs) + len(plan.unchanged)]}
-        plan.jobs = [replace(job, work=partial(_with, job.work, fields)) for job in plan.jobs]
-    return plan
-
-
-def _with(work: Callable[[], Change], fields: Json) -> Change:
-    change = work()
-    return replace(change, put=[replace(i, properties=i.properties | fields) for i in change.put])

@@ -90,6 +90,7 @@ def _place(
 ) -> None:
     allowed = readers(settings)
     if archives.is_archive(path) and not files.is_scratch(path):  # or it could expand without end
+        path.stat()  # a link may lead nowhere
         result.archives[path] = named
     elif documents.recognises(path):
         if not in_product:

@@ -127,6 +127,8 @@ def _scaled(band: Band, settings: options.Ingest) -> Band:
 
 
 def _as_labels(bands: Sequence[Band], class_names: dict[int, str]) -> list[Band]:
+    if 0 in class_names:
+        raise SwathError("In a label raster, 0 means unlabelled. Give --class-names from 1 up.")
     label, *others = (band for band in bands if band.role != "validity")
     if others:
         raise SwathError(
