@@ -73,6 +73,44 @@ def test_nothing_is_allocated_for_false_claims(ws, tmp_path, name, offset, form,
     assert peak < 5e6
 
 
+@pytest.mark.parametrize(
+    ("name", "point_format", "offset", "count"),
+    [("a.las", 6, 247, 0), ("a.las", 1, 107, 9), ("a.laz", 1, 107, 9), ("a.laz", 6, 247, 50_005)],
+)
+def test_points_beyond_the_declared_count_are_not_lost(
+    ws, tmp_path, name, point_format, offset, count
+):
+    path = make.cloud(tmp_path / name, 50_010, point_format=point_format)
+    with pytest.raises(BatchError, match=f"declares {count:,} points, and it holds 50,0"):
+        ws.ingest(patch(path, offset, "<I", count), "c")
+
+
+def test_degrees_in_las_are_refused_under_a_projected_crs(ws, tmp_path):
+    path = clouds.las(tmp_path / "a.las", [15, 15.01], [45, 45.01], [1, 9], crs=None)
+    with pytest.raises(BatchError, match="are degrees.*EPSG:4326"):
+        ws.ingest(path, "c", assume_crs=make.CRS)
+
+
+def test_a_compound_crs_gives_heights_to_files_that_declare_only_its_map(ws, tmp_path):
+    path = clouds.las(tmp_path / "a.las", *FEET, crs=2903)
+    (item,) = ws.ingest(path, "c", assume_crs="EPSG:2903+5703").items
+    assert item.properties["swath:vertical_unit"] == "metre"
+    out = laspy.read(*ws.export("c", tmp_path / "out.laz").written)
+    assert out.header.parse_crs().axis_info[2].unit_name == "metre"
+    report = ws.ingest(path, "c", assume_crs="EPSG:2154+5720")
+    assert "foot" in report.items[0].properties["swath:vertical_unit"]
+    assert "Its own CRS holds" in report.notes[0]
+
+
+def test_the_declared_no_data_of_a_label_field_is_class_0(ws, tmp_path):
+    extra = [("tree", "i2", "", [0.0], [2.0], [-1])]
+    cloud = laspy.read(path := make.cloud(tmp_path / "a.las", 2, extra=extra))
+    cloud.points.array["tree"] = [-1, 4]
+    cloud.write(path)
+    ws.ingest(path, "c", label_field="tree")
+    assert sorted(stored(ws)["classification"]) == [0, 8]
+
+
 def test_wrong_header_bounds_neither_merge_files_nor_hide_them_from_a_box(ws, tmp_path):
     for n in range(2):
         patch(make.cloud(tmp_path / f"{n}.las", left=make.LEFT + 500 * n), 179, "<6d", *[0] * 6)

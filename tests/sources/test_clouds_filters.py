@@ -89,6 +89,40 @@ def test_heights_that_a_reprojection_filter_leaves_in_feet_are_known_to_be(ws, t
 
 
 @pytest.mark.parametrize(
+    ("target", "stage", "metres"),
+    [
+        ("EPSG:32613", {"type": "filters.assign", "value": "Z = Z * 0.3048006"}, 7000 * 0.3048),
+        (
+            "EPSG:32613",
+            {"type": "filters.transformation", "matrix": "1 0 0 0 0 1 0 0 0 0 1 2 0 0 0 1"},
+            7002 * 0.3048,
+        ),
+        ("EPSG:32613", {"type": "filters.assign", "value": "Z = Z * 2"}, None),
+        ("EPSG:32613+5703", {"type": "filters.merge"}, None),
+    ],
+)
+def test_the_unit_of_reprojected_heights_is_measured_or_refused(
+    ws, tmp_path, target, stage, metres
+):
+    path = clouds.las(tmp_path / "a.laz", [1_640_000], [1_454_500], [7000], crs=2903)
+    file = pipeline(tmp_path / "p.json", {"type": "filters.reprojection", "out_srs": target}, stage)
+    if not metres:
+        with pytest.raises(SwathError, match="do not convert.*give --crs"):
+            ws.ingest(path, "c", pdal=file)
+        return
+    (item,) = ws.ingest(path, "c", pdal=file).items
+    assert stored(ws)["z"] * Cloud.open(ws.root, item).metres[2] == pytest.approx(metres, abs=0.01)
+
+
+@pytest.mark.parametrize("kind", ["filters.colorization", "filters.hag_dem"])
+def test_a_raster_that_misses_the_cloud_is_refused(ws, tmp_path, kind):
+    make.band(tmp_path / "o.tif", "red,green,blue", 7, transform=make.grid(600_000))
+    file = pipeline(tmp_path / "p.json", {"type": kind, "raster": "o.tif"})
+    with pytest.raises(SwathError, match="o.tif covers none"):
+        ws.ingest(make.cloud(tmp_path / "a.laz", 100), "c", pdal=file)
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("{", "not a PDAL pipeline"),

@@ -36,7 +36,11 @@ MISTAKES = {
     "unknown names": ("a,b,c\n" + ROWS, r"header \(a, b, c\) does not name"),
     "numbered": ("1,5000000.25,500000.1,3.5\n2,5000001.25,500001.1,3.6\n", "x or a point number"),
     "thousands": ('x,y,z,a,b\n"500,000.1",2.5,3.5,4.5,5.5\n', "thousands"),
-    "heights in feet": ("x,y,Z (ft)\n" + ROWS, "feet.*--assume-crs"),
+    "x in feet": ("X (ft),y,z\n" + ROWS, "X as the foot.*--assume-crs"),
+    "units below": ("x,y,z\nmm,mm,mm\n" + ROWS, "X as the millimetre"),
+    "headed as degrees": ("lon,lat,z\n15.1,45.1,3\n", "longitude and latitude.*Leave out"),
+    "degrees": ("15.1,45.1,3\n15.101,45.102,4\n", "are degrees.*EPSG:4326"),
+    "time first": ("400000000.5,500000.1,5000000.1\n", "off the Earth.*order"),
     "empty": ("x,y,z\n", "holds no points"),
 }
 POSE = "0 0 0\n1 0 0\n0 1 0\n0 0 1\n0 1 0 0\n-1 0 0 0\n0 0 1 0\n{} 20 30 1\n"
@@ -97,10 +101,42 @@ def test_a_text_cloud_is_skipped_superseded_and_told_from_another(ws, tmp_path):
     path, elsewhere = tmp_path / "a.xyz", ROWS.replace("5000", "5100")
     reports = [ingest(ws, path, text) for text in (ROWS, ROWS, ROWS + ROWS, elsewhere)]
     assert list(map(str, reports)) == ["1 new", "1 unchanged", "1 replaced", "1 new"]
+    assert "a.xyz had other points" in reports[-1].notes[-1]
 
 
-def test_a_prj_file_beside_it_declares_the_crs(ws, tmp_path):
-    (tmp_path / "a.prj").write_text(pyproj.CRS(make.CRS).to_wkt("WKT1_ESRI"))
+def test_correcting_the_order_of_x_and_y_supersedes(ws, tmp_path):
+    ingest(ws, tmp_path / "a.csv", "y,x,z\n" + ROWS)
+    assert str(ingest(ws, tmp_path / "a.csv", "x,y,z\n" + ROWS)) == "1 replaced"
+    assert_holds(stored(ws), POINTS)
+
+
+def test_longitude_and_latitude_need_no_crs(ws, tmp_path):
+    text = "Longitude,Latitude,Z\n15.1,45.1,3\n"
+    (item,) = ingest(ws, tmp_path / "a.csv", text, assume_crs=None).items
+    assert item.geometry.centroid.coords[0] == pytest.approx((15.1, 45.1))
+
+
+def test_a_small_scan_near_the_origin_may_be_put_in_any_map_crs(ws, tmp_path):
+    assert ingest(ws, tmp_path / "a.xyz", "12.5 40.5 0.5\n12.8 40.7 2.5\n").written
+
+
+@pytest.mark.parametrize(
+    ("header", "crs", "units"),
+    [
+        ("x,y,Z (ft)", make.CRS, ("metre", "foot")),
+        ("X (ft),Y (ft),Z (m)", "EPSG:2903", ("US survey foot", "metre")),
+        ("X [mm],Y [mm],Z [mm]", "local", ("millimetre", "millimetre")),
+    ],
+)
+def test_units_in_the_header_hold(ws, tmp_path, header, crs, units):
+    (item,) = ingest(ws, tmp_path / "a.csv", f"{header}\n{ROWS}", assume_crs=crs).items
+    assert tuple(item.properties[f"swath:{it}_unit"] for it in ("horizontal", "vertical")) == units
+    assert_holds(stored(ws), POINTS)
+
+
+@pytest.mark.parametrize("name", ["a.prj", "a.PRJ"])
+def test_a_prj_file_beside_it_declares_the_crs(ws, tmp_path, name):
+    (tmp_path / name).write_text(pyproj.CRS(make.CRS).to_wkt("WKT1_ESRI"))
     (item,) = ingest(ws, tmp_path / "a.xyz", ROWS, assume_crs=None).items
     assert item.properties["proj:code"] == make.CRS
 
@@ -121,9 +157,28 @@ def test_each_scan_of_ptx_is_put_in_its_pose_without_its_empty_directions(ws, tm
         ingest(ws, tmp_path / "a.ptx", text.removesuffix("0 0 0 0.5\n"))
 
 
+def test_scans_of_ptx_may_differ_in_having_colour(ws, tmp_path):
+    plain, coloured = SCAN.format(10), SCAN.format(50).replace("0.25", "0.25 7 8 9")
+    ingest(ws, tmp_path / "a.ptx", plain, assume_crs="local")
+    assert "red" not in stored(ws)
+    ingest(ws, tmp_path / "a.ptx", plain + coloured, assume_crs="local")
+    assert_holds(stored(ws), {"x": [8, 48], "red": [0, 7], "blue": [0, 9]})
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cloud"),
     [
+        ("a.csv", "Easting,Northing,Elevation\n" + ROWS * 20, True),
+        ("a.csv", "POINT_X,POINT_Y,POINT_Z\n" + ROWS * 20, True),
+        ("a.csv", "X,Y,Elev,Intensity\n" + "1.5,2.5,3.5,4\n" * 20, True),
+        ("geotags.csv", "label,lat,lon,alt\n" + "DJI_1.JPG,45.1,15.1,90\n" * 20, False),
+        ("eo.txt", "id X Y Z Omega Phi Kappa\n" + "1 5.5 6.5 7.5 0 0 90\n" * 20, False),
+        ("a_calibrated_camera_parameters.txt", ROWS * 20, False),
+        ("odm_georeferencing/coords.txt", ROWS * 20, False),
+        ("odm_georeferencing/odm_georeferenced_model.laz", "", True),
+        ("odm_filterpoints/point_cloud.ply", "", False),
+        ("opensfm/undistorted/openmvs/scene_dense.ply", "", False),
+        ("entwine_pointcloud/ept-data/0-0-0-0.laz", "", False),
         ("a.TXT", ROWS * 20, True),
         ("a.csv", "Z,Y,X\n" + ROWS * 20, True),
         ("README.txt", "Tiles 1 2 3 were flown in\n2019 2020 2021\nand so on\n" * 9, False),
@@ -142,11 +197,30 @@ def test_each_scan_of_ptx_is_put_in_its_pose_without_its_empty_directions(ws, tm
 )
 @pytest.mark.parametrize("crs", [None, make.CRS])
 def test_only_tables_of_points_are_recognised(tmp_path, name, text, cloud, crs):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / name).write_text(text)
     assert reader.recognises(tmp_path / name, options.Ingest.of(assume_crs=crs)) == cloud
 
 
-@needs_pdal
+def test_ply_may_have_any_names_and_rows_with_no_return(ws, tmp_path):
+    names = "".join(f"property float {it}\n" for it in (*"xyz", "scalar_Scalar_field_#2"))
+    rows = "nan nan nan nan\n" + ROWS.replace(",", " ").replace("\n", " 3\n")
+    text = f"ply\nformat ascii 1.0\nelement vertex 3\n{names}element face 0\nend_header\n{rows}"
+    ingest(ws, tmp_path / "a.ply", text.replace("\n", "\r\n"), label_field="Scalar field #2")
+    assert_holds(stored(ws), POINTS | {"classification": 3}, 0)
+
+
+def test_big_endian_ply_gets_the_offset_that_pix4d_puts_beside_it(ws, tmp_path):
+    points = np.rec.fromarrays(np.array([[1], [2], [3], [4]], "f4"), names="x,y,z,red")
+    path = ply(tmp_path / "farm.ply", points.byteswap())
+    path.write_bytes(path.read_bytes().replace(b"little", b"big"))
+    (tmp_path / "other_offset.xyz").write_text("7 7 7")
+    for up in (100, 200):
+        (tmp_path / "farm_ply_offset.xyz").write_text(f"500000.125 5000000.000 {up}\n")
+        ws.ingest(tmp_path, "c", assume_crs=make.CRS)
+        assert_holds(stored(ws), {"x": [500_001.125], "y": 5_000_002, "z": up + 3, "red": 4})
+
+
 def test_ply_keeps_its_doubles_and_gives_labels_from_a_scalar_field(ws, tmp_path):
     x, y, z = np.sort(np.random.default_rng(0).uniform(0, 1e5, (3, 300_000)))
     label = np.float32(x // 500)
@@ -156,7 +230,6 @@ def test_ply_keeps_its_doubles_and_gives_labels_from_a_scalar_field(ws, tmp_path
     assert (np.array([table[n] for n in (*"xyz", "classification")]) == [x, y, z, label]).all()
 
 
-@needs_pdal
 @pytest.mark.parametrize(
     ("count", "message"), [(12, "truncated"), (10**9, "cannot hold"), (10**11, "limit")]
 )

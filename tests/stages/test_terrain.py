@@ -70,6 +70,25 @@ def test_a_repeat_survey_is_not_mixed_in(ws, tmp_path):
     assert abs(ws.cube("t").dtm.diff("time") - 1).max() < 1e-4
 
 
+def test_a_shared_file_date_joins_ground_and_vegetation_but_not_two_surveys(ws, tmp_path):
+    x, y, z, classes = clouds.yard()
+    for name, lift in (("spring", 0), ("autumn", 4)):
+        ws.ingest(las(tmp_path / f"{name}.laz", x, y, z + lift, classification=classes), "c")
+    bands = [item.assets["data"]["bands"][0] for item in ws.terrain("c", to="t").items]
+    assert np.ptp([band["statistics"]["mean"] for band in bands]) == pytest.approx(4, abs=1e-3)
+    for code in (2, 6):
+        part = (it[classes == code] for it in (x, y, z))
+        ws.ingest(las(tmp_path / f"{code}.laz", *part, classification=code), "split")
+    ws.terrain("split", to="joined")
+    assert float(rasters(ws, "joined").chm.max()) == pytest.approx(8, abs=0.1)
+
+
+def test_classes_in_another_field_are_pointed_to(ws, tmp_path):
+    ws.ingest(yard(tmp_path / "a.laz", classification=0, scalar_Classification=np.float32(2)), "c")
+    with pytest.raises(SwathError, match="'scalar_Classification'.*--label-field"):
+        ws.terrain("c", to="t")
+
+
 @pytest.mark.parametrize("crs", ["EPSG:2903", "EPSG:32613+6360", "EPSG:4326"])
 def test_pixels_and_heights_are_metres_whatever_the_units(ws, tmp_path, crs):
     x, y, z, classes = clouds.yard()

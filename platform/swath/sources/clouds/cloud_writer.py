@@ -14,7 +14,7 @@ import numpy as np
 
 from swath import progress
 from swath.jobs import SourceError
-from swath.sources.clouds import edits, las, packing
+from swath.sources.clouds import dimensions, edits, las, packing
 from swath.sources.clouds.file import CloudFile, bounds_of, footprint
 from swath.sources.clouds.filters import Filters
 from swath.store import arrays, assets, axes, grids, las_records, preview
@@ -142,12 +142,14 @@ def _prepare(file: CloudFile, filters: Filters | None, folder: Path, stack: Exit
         crs = axes.utm(crs, *middle) if target == "utm" else grids.canonical_crs(target)
         steps = abs(like.scales) * axes.metres(file.crs, 0) if like else [_UNSTATED_PRECISION]
         reproject = edits.reprojection(file.crs, crs, min(steps))
-        tables, middle = map(reproject, tables), bounds_of(reproject(first)).mean(axis=0)
+        tables, first = map(reproject, tables), reproject(first)
     if filters:
-        tables, crs = filters.apply(tables, crs, scratch), filters.crs_after(crs, *middle[:2])
+        tables, crs = filters.apply(tables, crs, scratch), filters.crs_after(crs, first, scratch)
     if field := settings.label_field:
-        tables = (edits.labelled(table, field) for table in tables)
-    if not (packed := packing.pack(tables, like, scratch / "points")):
+        missing = edits.no_data(like) if like else {}
+        tables = (edits.labelled(table, field, missing) for table in tables)
+    optional = dimensions.COLOURS if file.path.suffix.lower() == ".ptx" else ()
+    if not (packed := packing.pack(tables, like, scratch / "points", optional)):
         raise SwathError("The filters leave none of its points. Check the pipeline file.")
     las_records.set_crs(packed.header, crs)
     spool = packed.spool

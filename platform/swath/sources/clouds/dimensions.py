@@ -26,6 +26,7 @@ _ALIASES = {  # the likeliest first
     **{name: (name[0], f"{name[0]}f", f"diffuse{name}") for name in COLOURS},
     "classification": ("class",),
 }
+ALIASES = _ALIASES
 _NAME_BYTES = 32
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
+import laspy
 import numpy as np
 import pyproj
 
 from swath.sources.clouds import dimensions
 from swath.sources.clouds.packing import KEPT_CLASSES
-from swath.store import axes, grids
+from swath.store import axes, grids, las_records
+from swath.store.grids import Array
 from swath.store.las_records import Table
 from swath_catalog.errors import SwathError
 
@@ -64,8 +66,17 @@ def _transformer(source: str, target: str) -> tuple[pyproj.Transformer, float, f
     )
 
 
-def labelled(table: Table, field: str) -> Table:
-    """The field's values become the classes, with 0 for NaN."""
+def no_data(header: laspy.LasHeader) -> dict[str, Array]:
+    """The values that stand for none in extra dimensions, as tables have them."""
+    found = {it.name: it.no_data for it in las_records.extras(header) if it.no_data is not None}
+    for name, (scales, offsets) in las_records.scaling(header).items():
+        if name in found:
+            found[name] = found[name] * np.array(scales) + np.array(offsets)
+    return found
+
+
+def labelled(table: Table, field: str, missing: Mapping[str, Array]) -> Table:
+    """The field's values become the classes, with 0 for NaN and for its value in `missing`."""
     (standard,) = dimensions.standardised([field])
     spellings = dimensions.bare(field), dimensions.bare(f"scalar_{field}")
     alike = (name for name in table if dimensions.bare(name) in spellings or name == standard)
@@ -73,7 +84,7 @@ def labelled(table: Table, field: str) -> Table:
         extra = [name for name in table if name not in dimensions.PDAL_NAMES]
         others = ", ".join(extra or [name for name in table if name not in "XYZ"]) or "nothing else"
         raise SwathError(f"It has no dimension '{field}', but {others}. Check --label-field.")
-    codes = np.nan_to_num(table[name])
+    codes = np.nan_to_num(np.where(table[name] == missing.get(name, 0), 0, table[name]))
     if (wrong := (codes < 0) | (codes > 255) | (codes % 1 != 0)).any() or codes.ndim > 1:
         example = f", such as {codes[wrong][0]:g}" if wrong.any() else ""
         raise SwathError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,8 @@ import shapely
 
 from swath import options
 from swath.sources import dates
-from swath.sources.clouds import las, las_header, pdal_process
+from swath.sources.clouds import SUFFIXES, TABLES, las, las_header, pdal_process, placing
+from swath.sources.clouds.ply import PlyFile
 from swath.sources.clouds.text import TextFile
 from swath.sources.dates import Dating
 from swath.sources.files import Source
@@ -35,7 +36,9 @@ class CloudFile:
     declared: bool = False  # whether a LAS header has the CRS
     count: int | None = None  # of a LAS file
     bounds: Array | None = None  # (least, greatest) by (x, y, z), if a header's are credible
-    text: TextFile | None = None
+    reader: TextFile | PlyFile | None = None
+    richness: int = 0  # by which one format of a cloud is preferred to another
+    notes: tuple[str, ...] = ()
 
     @property
     def path(self) -> Path:
@@ -85,7 +88,10 @@ class CloudFile:
                     columns = las_records.to_columns(part, header.point_format)
                     yield las_records.to_table(columns, scaling)
             return
-        for table in self.text.tables() if self.text else pdal_process.tables(self.path):
+        tables = self.reader.tables() if self.reader else pdal_process.tables(self.path)
+        for number, table in enumerate(it for it in tables if len(it["X"])):
+            if not number:
+                placing.check_possible(self.crs, bounds_of(table))
             if self.region:
                 inside = self._inside(table["X"], table["Y"], table["Z"])
                 table = {name: values[inside] for name, values in table.items()}
@@ -129,7 +135,8 @@ def footprint(bounds: Array, crs: str) -> shapely.Geometry:
 
 
 def probe(path: Path, settings: options.Ingest, known: Mapping[str, str]) -> CloudFile:
-    header = text = flown = written = bounds = declared = None
+    header = text = ply = flown = written = bounds = declared = None
+    suffix = path.suffix.lower()
     if las.is_las(path):
         with las.opened(path) as reader:
             header, sample = reader.header, las.sample(reader, both_ends=bool(settings.bbox))
@@ -139,13 +146,22 @@ def probe(path: Path, settings: options.Ingest, known: Mapping[str, str]) -> Clo
         claimed, slack = np.array([header.mins, header.maxs]), 2 * abs(header.scales)
         within = (seen >= claimed[0] - slack) & (seen <= claimed[1] + slack)
         bounds = claimed if np.isfinite(claimed).all() and within[:, :2].all() else None
-    elif path.suffix.lower() in pdal_process.READERS:
-        pdal_process.check(path)
+    elif suffix == ".e57":
+        pdal_process.require("Reading E57")
+    elif suffix == ".ply":
+        ply = PlyFile.open(path)
     else:
         text = TextFile.open(path)
-    crs = declared or _undeclared(path, settings, header)
-    if text and not axes.is_local(crs):
-        text.check_heights(crs)
+    named = placing.beside(path) or settings.assume_crs
+    crs = declared or placing.undeclared(path, named, header, text)
+    if header and not declared:
+        ends = np.array([seen.min(axis=0), seen.max(axis=0)])
+        placing.check_possible(crs, bounds if bounds is not None and within.all() else ends)
+    crs, notes = placing.with_assumed_heights(crs, settings.assume_crs)
+    if text:
+        crs, notes = text.in_stated_units(crs), text.notes + notes
+        if suffix in TABLES and "classification" in text.names and not settings.kind:
+            notes.append("Read as a point cloud. If it holds labels, give --kind labels.")
     if settings.crs and axes.is_local(crs):
         raise SwathError("It has no place on Earth, so it cannot be reprojected. Leave out --crs.")
     dating = (
@@ -156,23 +172,23 @@ def probe(path: Path, settings: options.Ingest, known: Mapping[str, str]) -> Clo
         or dates.modified(path)
     )
     region = points.region_for(points.region_of(settings.bbox, settings.bbox_crs), crs)
-    source, count = Source.identify(path, [path], known), header.point_count if header else None
-    return CloudFile(source, settings, crs, dating, region, bool(declared), count, bounds, text)
+    source = Source.identify(path, [path, ply.offset] if ply and ply.offset else [path], known)
+    return CloudFile(
+        source,
+        settings,
+        crs,
+        dating,
+        region,
+        declared=crs == declared,
+        count=header.point_count if header else None,
+        bounds=bounds,
+        reader=text or ply,
+        richness=_richness(suffix, header),
+        notes=tuple(notes),
+    )
 
 
-def _undeclared(path: Path, settings: options.Ingest, header: laspy.LasHeader | None) -> str:
-    """The CRS of a file with none inside."""
-    crs = settings.assume_crs
-    if (beside := path.with_suffix(".prj")).is_file():
-        with suppress(SwathError):
-            crs = grids.canonical_crs(beside.read_text("utf-8-sig", errors="replace"))
-    if not crs:
-        raise SwathError(
-            "It declares no usable CRS. Name one with --assume-crs, such as EPSG:2154, "
-            "or 'local' if it has no place on Earth."
-        )
-    if crs == grids.LOCAL or axes.is_local(crs := grids.canonical_crs(crs)):
-        return las_header.local_crs(header) if header else axes.local()
-    if len(axes.parsed(crs).axis_info) < 2:
-        raise SwathError("--assume-crs names only heights. Name both, as in EPSG:2154+5720.")
-    return las_header.completed(crs, header) if header else crs
+def _richness(suffix: str, header: laspy.LasHeader | None) -> int:
+    if header:  # converting to COPC adds these two, empty
+        return len({*header.point_format.dimension_names} - {"overlap", "scanner_channel"})
+    return -(*SUFFIXES, suffix).index(suffix)

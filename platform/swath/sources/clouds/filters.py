@@ -7,16 +7,19 @@ import math
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
 
-from swath.sources.clouds import dimensions, pdal_process
+from swath.sources.clouds import dimensions, pdal_process, placing
+from swath.sources.clouds.file import bounds_of
 from swath.sources.clouds.packing import Spool
 from swath.sources.files import Source
 from swath.store import axes, grids
+from swath.store.grids import Array
 from swath.store.las_records import Table
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Json
@@ -24,9 +27,15 @@ from swath_catalog.item import Json
 _MOST_BYTES = 16 << 20
 _COMMENTS = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)  # PDAL allows them
 _OUTPUTS = ("log", "dir", "density", "boundary")  # options with which filters write files
+_SHIFTS = ("filters.transformation", "filters.projpipeline")
 _PLACE = "SwathPlace"  # a point's number, from 1; a point that a filter makes has 0
 _PLY_HEADER = 1 << 15  # bytes kept free for it, as it counts the points
 _STANDARD = {theirs: ours for ours, theirs in dimensions.PDAL_NAMES.items()}
+
+
+class _Raster(NamedTuple):
+    crs: str  # empty if it has none
+    box: shapely.Polygon
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +43,7 @@ class Filters:
     stages: list[Json]  # with absolute paths
     content: list[Json]  # the same with checksums in their place
     sources: list[Source]  # the files that they read
-    rasters: dict[str, str]  # path -> CRS
+    rasters: dict[str, _Raster]  # by path
     notes: list[str]
 
     @classmethod
@@ -64,29 +73,65 @@ class Filters:
         notes = [f"Only the filters of {path.name} run. Left out: {', '.join(left_out)}."]
         return cls(stages, content, [*sources.values()], rasters, notes * bool(left_out))
 
-    def crs_after(self, crs: str, x: float, y: float) -> str:
-        """The CRS of points near x and y in `crs`. Each raster must be in that of its moment."""
-        start = crs
-        for number, stage in enumerate(self.stages):
-            wanted = self.rasters.get(stage.get("raster", ""))
-            if wanted and not _alike(crs, wanted, start, x, y):
-                raise SwathError(
-                    f"{Path(stage['raster']).name} is in {axes.parsed(wanted).name}, the cloud is "
-                    f"in {axes.parsed(crs).name}, and PDAL does not convert between them. "
-                    "Give the raster's CRS as --crs."
-                )
-            if "out_srs" in stage:
-                unit, crs = axes.units(crs)[1], grids.canonical_crs(stage["out_srs"])
-                scaled = any(it["type"] == "filters.transformation" for it in self.stages[number:])
-                if not axes.has_heights(crs) and not scaled:  # PDAL leaves z as it was
-                    crs = axes.with_height_unit(crs, unit)
-        return crs
+    def crs_after(self, crs: str, table: Table, scratch: Path) -> str:
+        """The CRS that the points of a table have after the filters."""
+        if not (targets := [stage["out_srs"] for stage in self.stages if "out_srs" in stage]):
+            return crs
+        target = grids.canonical_crs(targets[-1])
+        before, wanted = axes.units(crs)[1], axes.units(target)[1]
+        if before.matches(wanted):
+            return target
+        size = before.size / (self._stretch(crs, table, scratch) or math.nan)
+        if math.isclose(size, wanted.size, rel_tol=1e-3):
+            return target
+        if math.isclose(size, before.size, rel_tol=1e-3) and not axes.has_heights(target):
+            return axes.with_height_unit(target, before)
+        raise SwathError(
+            f"The unit of its heights is the {before.name}, and the filters do not convert them "
+            f"to the {wanted.name} of {axes.parsed(target).name}. "
+            "Take the reprojection out of the pipeline file, and give --crs."
+        )
+
+    def _stretch(self, crs: str, table: Table, scratch: Path) -> float:
+        """What the filters multiply heights by, measured on a point and one above it."""
+        pair = {name: values[[0, 0]] for name, values in table.items()}
+        pair["Z"] = pair["Z"] + [0, 100]
+        moving = replace(self, stages=[*filter(_moves, self.stages)])
+        try:
+            low, high = (z for it in moving.apply([pair], crs, scratch) for z in it["Z"])
+        except (SwathError, ValueError):  # they need what other filters add
+            return math.nan
+        return float(high - low) / 100
+
+    def _check_rasters(self, crs: str, bounds: Array) -> None:
+        """Each must be in the CRS of its moment, and reach the points: PDAL would give zeros."""
+        start, placed = crs, True
+        for stage in self.stages:
+            if raster := self.rasters.get(stage.get("raster", "")):
+                name, (x, y, _) = Path(stage["raster"]).name, bounds.mean(axis=0)
+                if raster.crs and not placing.alike(crs, raster.crs, start, x, y):
+                    raise SwathError(
+                        f"{name} is in {axes.parsed(raster.crs).name}, the cloud is in "
+                        f"{axes.parsed(crs).name}, and PDAL does not convert between them. "
+                        "Give the raster's CRS as --crs."
+                    )
+                box = tuple(bounds[:, :2].ravel())
+                if crs != start and not axes.is_local(start):
+                    box = grids.transformer(start, crs).transform_bounds(*box)
+                if placed and not raster.box.intersects(shapely.box(*box)):
+                    raise SwathError(
+                        f"{name} covers none of its points. Name a raster of the same ground."
+                    )
+            crs = grids.canonical_crs(stage["out_srs"]) if "out_srs" in stage else crs
+            placed &= stage["type"] not in _SHIFTS
 
     def apply(self, tables: Iterable[Table], crs: str, scratch: Path) -> Iterator[Table]:
         """What PDAL cannot hold, such as arrays, goes round it and rejoins each point after."""
         sent, aside = Spool(scratch / "sent.ply", _PLY_HEADER), Spool(scratch / "aside")
         names: dict[str, str] = {}  # PDAL's -> ours
+        ends = []
         for table in tables:
+            ends.append(bounds_of(table))
             names = names or _sendable(table)
             places = np.arange(1.0, len(table["X"]) + 1) + sent.count
             sent.append({theirs: table[ours] for theirs, ours in names.items()} | {_PLACE: places})
@@ -94,6 +139,7 @@ class Filters:
                 aside.append(rest)
         if not sent.count:
             return
+        self._check_rasters(crs, np.array([np.min(ends, (0, 1)), np.max(ends, (0, 1))]))
         with sent.path.open("r+b") as file:
             file.write(_ply_header(sent))
         reader = {"type": "readers.ply", "filename": str(sent.path)}
@@ -146,6 +192,11 @@ def _stages(path: Path) -> tuple[list[Json], list[str]]:
     return stages, left_out
 
 
+def _moves(stage: Json) -> bool:
+    assigns = stage["type"] == "filters.assign" and re.search(r"\bZ *=(?!=)", json.dumps(stage))
+    return bool(assigns) or "out_srs" in stage or stage["type"] in _SHIFTS
+
+
 def _mapped(value: Any, change: Any, key: str = "") -> Any:
     """JSON with `change(key, text)` in place of each text."""
     if isinstance(value, dict):
@@ -155,24 +206,17 @@ def _mapped(value: Any, change: Any, key: str = "") -> Any:
     return change(key, value) if isinstance(value, str) and key != "type" else value
 
 
-def _raster(path: Path) -> tuple[list[Path], str]:
-    """Its files, and its CRS if it has one."""
+def _raster(path: Path) -> tuple[list[Path], _Raster]:
+    """With its files."""
     import rasterio
 
     try:
         with warnings.catch_warnings(action="ignore"), rasterio.open(path) as file:
             parts = [Path(name) for name in file.files if not name.endswith(".ovr")]
-            return [*filter(Path.is_file, parts)], file.crs.to_wkt() if file.crs else ""
+            crs = file.crs.to_wkt() if file.crs else ""
+            return [*filter(Path.is_file, parts)], _Raster(crs, shapely.box(*file.bounds))
     except rasterio.errors.RasterioError:
         raise SwathError(f"{path} is not a raster that GDAL reads. Check the file.") from None
-
-
-def _alike(one: str, other: str, crs: str, x: float, y: float) -> bool:
-    """Whether two CRSs give a place the same coordinates, whatever their names."""
-    if any(map(axes.is_local, (one, other, crs))):
-        return True
-    here, there = (grids.transformer(crs, it).transform(x, y) for it in (one, other))
-    return math.dist(here, there) * axes.metres(one, here[1])[1] < 0.1
 
 
 def _sendable(table: Table) -> dict[str, str]:

@@ -3,79 +3,101 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from swath import options
 from swath.jobs import Failure, Job, Plan
-from swath.sources.clouds import cloud_writer
-from swath.sources.clouds.file import CloudFile, footprint, probe
+from swath.sources.clouds import claims, cloud_writer, las
+from swath.sources.clouds import file as cloud_file
+from swath.sources.clouds.file import CloudFile
 from swath.sources.clouds.filters import Filters
+from swath.sources.files import Source
 from swath.store import threads
 from swath.store.points import RUN
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, Key
 
-__all__ = ["plan", "probe"]
-
 _FOR_RASTERS = ("bands", "scale", "offset", "resolution", "like", "despeckle")
 
 
+@dataclass(frozen=True, slots=True)
+class Unread:
+    """A file that cannot go in, which is no fault if its LAS twin does."""
+
+    source: Source
+    message: str
+
+
+def probe(path: Path, settings: options.Ingest, known: Mapping[str, str]) -> CloudFile | Unread:
+    try:
+        return cloud_file.probe(path, settings, known)
+    except SwathError as error:
+        if las.is_las(path):
+            raise
+        return Unread(Source(path, (path,), "", ""), str(error))
+
+
 def plan(
-    root: Path, collection: str, found: Sequence[CloudFile], current: Sequence[Item], result: Plan
+    root: Path,
+    collection: str,
+    found: Sequence[CloudFile | Unread],
+    current: Sequence[Item],
+    result: Plan,
 ) -> None:
-    if not found:
+    if not (clouds := _one_of_each(found, result)):
         return
     stored = {item.id: item for item in current if item.kind == "points"}
     by_fingerprint = {item.fingerprint: item for item in stored.values()}
-    by_location = defaultdict(list)
-    for cloud in stored.values():
-        by_location[cloud.properties["swath:sources"][0]["location"]].append(cloud)
-    filters = _filters(found[0], list(stored.values()), result)
+    filters = _filters(clouds[0], list(stored.values()), result)
+    distinct = {cloud_writer.fingerprint_of(file, filters): file for file in reversed(clouds)}
+    unchanged = [by_fingerprint[mark] for mark in distinct if mark in by_fingerprint]
+    result.unchanged += unchanged
+    fresh = [file for mark, file in distinct.items() if mark not in by_fingerprint]
+    fresh = _in_the_box(sorted(fresh, key=lambda it: it.path), result)
+    ids, notes = claims.assign(fresh, list(stored.values()), {item.id for item in unchanged})
+    remarks = defaultdict(list)
+    for file, name in ids.items():
+        key, item = Key(collection, name), stored.get(name)
+        work = partial(cloud_writer.write, root, key, file, filters, item)
+        large = file.count > RUN if file.count else file.path.stat().st_size > 20 * RUN
+        result.jobs.append(Job(name, work, exclusive=large))
+        for note in file.notes:
+            remarks[note].append(file.path)
+    result.notes += [f"{_names(paths)}: {note}" for note, paths in remarks.items()] + notes
+    if unused := [name for name in _FOR_RASTERS if getattr(clouds[0].settings, name) is not None]:
+        result.notes.append(f"Not applied to point clouds: --{', --'.join(unused)}")
 
-    def claim(file: CloudFile) -> str | Failure | None:
-        """The id of the item that it is or replaces. None if it lies outside the box."""
-        if same := by_fingerprint.get(cloud_writer.fingerprint_of(file, filters)):
-            return same.id
+
+def _one_of_each(found: Sequence[CloudFile | Unread], result: Plan) -> list[CloudFile]:
+    clouds = [file for file in found if isinstance(file, CloudFile)]
+    twins = claims.twins(clouds)
+    passed = [file.path for file in twins]
+    stems = {claims.stem(file.path) for file in clouds if file.count}
+    for file in (it for it in found if isinstance(it, Unread)):
+        if claims.stem(file.source.path) in stems:
+            passed.append(file.source.path)
+        else:
+            result.failed.append(Failure(file.source.label, file.message))
+    if passed:
+        result.notes.append(f"Passed over for a richer file of the same name: {_names(passed)}")
+    return [file for file in clouds if file not in twins]
+
+
+def _in_the_box(files: Sequence[CloudFile], result: Plan) -> list[CloudFile]:
+    def reaches(file: CloudFile) -> bool | Failure:
         try:
-            if file.region and file.glimpse() is None:
-                return None
-            corrected = (it.id for it in by_location[file.source.location] if _corrects(file, it))
-            return file.id if file.id in stored else next(corrected, file.id)
+            return not file.region or file.glimpse() is not None
         except SwathError as error:
             return Failure(str(file.path), str(error))
 
-    claims: dict[str, dict[str, CloudFile]] = defaultdict(dict)  # id -> fingerprint -> file
-    outside = []
-    for file, outcome in zip(found, threads.each(claim, found), strict=True):
-        if isinstance(outcome, Failure):
-            result.failed.append(outcome)
-        elif outcome:
-            claims[outcome].setdefault(cloud_writer.fingerprint_of(file, filters), file)
-        else:
-            outside.append(file)
-    if outside:
+    outcomes = dict(zip(files, threads.each(reaches, files), strict=True))
+    result.failed += [it for it in outcomes.values() if isinstance(it, Failure)]
+    if outside := [file.path for file, outcome in outcomes.items() if outcome is False]:
         result.notes.append(f"Passed over, with no points in the box: {_names(outside)}")
-    remarks = defaultdict(list)
-    for claimed, rivals in claims.items():
-        file, *others = rivals.values()
-        item = stored.get(claimed)
-        if others:
-            names = " and ".join(str(rival.path) for rival in rivals.values())
-            message = f"{names} have one extent and date. Leave one out, or use two collections."
-            result.failed += [Failure(str(rival.path), message) for rival in rivals.values()]
-        elif item and item.fingerprint in rivals:
-            result.unchanged.append(item)
-        else:
-            work = partial(cloud_writer.write, root, Key(collection, claimed), file, filters, item)
-            large = file.count > RUN if file.count else file.path.stat().st_size > 20 * RUN
-            result.jobs.append(Job(claimed, work, exclusive=large))
-            for note in file.text.notes if file.text else ():
-                remarks[note].append(file)
-    result.notes += [f"{_names(files)}: {note}" for note, files in remarks.items()]
-    if unused := [name for name in _FOR_RASTERS if getattr(found[0].settings, name) is not None]:
-        result.notes.append(f"Not applied to point clouds: --{', --'.join(unused)}")
+    return [file for file, outcome in outcomes.items() if outcome is True]
 
 
 def _filters(file: CloudFile, stored: Sequence[Item], result: Plan) -> Filters | None:
@@ -89,22 +111,6 @@ def _filters(file: CloudFile, stored: Sequence[Item], result: Plan) -> Filters |
     return filters
 
 
-def _corrects(file: CloudFile, item: Item) -> bool:
-    """Whether the file behind an item has come again, with other points or another CRS."""
-    record = item.properties["swath:sources"][0]
-    dated = "file" not in (file.dating.origin, record["dated_by"])
-    if dated and abs(item.datetime - file.dating.start) > timedelta(days=1):
-        return False
-    if item.properties.get("swath:box") != file.box:
-        return False
-    if record["checksum"] == file.source.checksum:
-        return True
-    if (bounds := file.glimpse()) is None:
-        return False
-    old, new = item.geometry, footprint(bounds, file.crs)
-    return (old.is_empty and new.is_empty) or (old & new).area > 0.5 * min(old.area, new.area)
-
-
-def _names(files: Sequence[CloudFile]) -> str:
-    more = f" and {len(files) - 3} more" if files[3:] else ""
-    return ", ".join(file.path.name for file in files[:3]) + more
+def _names(paths: Sequence[Path]) -> str:
+    more = f" and {len(paths) - 3} more" if paths[3:] else ""
+    return ", ".join(path.name for path in paths[:3]) + more

@@ -26,7 +26,7 @@ _UNREADABLE = (
 )
 SAMPLE = 1000
 _RECORD, _EXTENDED_RECORD = 54, 60  # bytes of their headers
-_UNCHUNKED = 1  # LASzip's first compressor
+_UNCHUNKED, _LAYERED = 1, 3  # of LASzip's compressors
 
 
 def is_las(path: Path) -> bool:
@@ -45,18 +45,24 @@ def opened(path: Path) -> Iterator[laspy.LasReader]:
             reader = laspy.LasReader(file, closefd=False)
             header = reader.header
             dimensions.check_count(header.point_count)
-            if not header.point_count:
+            held = 0 if header.are_points_compressed else _held(file, header, size)
+            if not (header.point_count or held):
                 raise SwathError("It holds no points. Check the export that made it.")
             if not (np.isfinite([header.scales, header.offsets]).all() and header.scales.all()):
                 raise ValueError("its scales or offsets are not usable")
             if header.are_points_compressed:
-                room, chunk = _compressed_room(file, header, size)
+                held, room, chunk = _compressed_room(file, header, size)
                 if chunk > RUN:  # the parallel decoder would hold a whole chunk
                     reader.laz_backend = laspy.LazBackend.Lazrs
             else:
                 room = (size - header.offset_to_point_data) // header.point_format.size
             if header.point_count > room:
                 raise EOFError(f"it declares {header.point_count:,} points, with room for {room:,}")
+            if header.point_count < held:
+                raise SwathError(
+                    f"Its header declares {header.point_count:,} points, and it holds {held:,} or "
+                    "more. Export it again, or mend the count with `lasinfo -repair` of LAStools."
+                )
             file.seek(header.offset_to_point_data)
             _name_extra_bytes(header)
             if header.version.minor == 0:  # laspy cannot write 1.0, and 1.1 has the same points
@@ -146,8 +152,17 @@ def _check_records(head: bytes, size: int) -> None:
             raise ValueError("its last records are missing")
 
 
-def _compressed_room(file: BinaryIO, header: laspy.LasHeader, size: int) -> tuple[int, int]:
-    """The most points that its chunks can hold, and that one of them can."""
+def _held(file: BinaryIO, header: laspy.LasHeader, size: int) -> int:
+    """The number of plain records, if they fill their room exactly and are not padding."""
+    start, length = header.offset_to_point_data, header.point_format.size
+    after = header.start_of_first_evlr, header.start_of_waveform_data_packet_record
+    count, rest = divmod(min([size, *(it for it in after if it >= start)]) - start, length)
+    file.seek(start + max(count - 1, 0) * length)
+    return count if not rest and any(file.read(length)) else 0
+
+
+def _compressed_room(file: BinaryIO, header: laspy.LasHeader, size: int) -> tuple[int, int, int]:
+    """The fewest and the most points that its chunks hold, and the most that one of them does."""
     description = header.vlrs[header.vlrs.index("LasZipVlr")].record_data
     (compressor,) = struct.unpack_from("<H", description)
     if compressor == _UNCHUNKED:
@@ -171,7 +186,13 @@ def _compressed_room(file: BinaryIO, header: laspy.LasHeader, size: int) -> tupl
     if sum(length for _, length in listed) > size:
         raise ValueError("its table of chunks is garbled")
     counts = [count for count, _ in listed]
-    return sum(counts), max(counts, default=0)
+    filled = [chunk for chunk in listed if chunk[1] > header.point_format.size]
+    last = 1
+    if filled and compressor == _LAYERED:  # a chunk's count follows its first record
+        before = sum(length for _, length in listed[: listed.index(filled[-1], len(filled) - 1)])
+        file.seek(header.offset_to_point_data + 8 + before + header.point_format.size)
+        (last,) = struct.unpack("<I", file.read(4))
+    return sum(count for count, _ in filled[:-1]) + last, sum(counts), max(counts, default=0)
 
 
 def _name_extra_bytes(header: laspy.LasHeader) -> None:

@@ -122,8 +122,13 @@ class Packed:
         return columns | {axis: table[axis].astype(float) for axis in self.floating}
 
 
-def pack(tables: Iterable[Table], like: laspy.LasHeader | None, path: Path) -> Packed | None:
-    """Keeps what it can of the header `like`, which it changes. None if there are no points."""
+def pack(
+    tables: Iterable[Table], like: laspy.LasHeader | None, path: Path, optional: Sequence[str] = ()
+) -> Packed | None:
+    """Keeps what it can of the header `like`, which it changes. None if there are no points.
+
+    The `optional` columns are dropped if they are 0 throughout.
+    """
     header, spool = like or laspy.LasHeader(point_format=6), Spool(path)
     decimal = [(10.0**-places, 0.0) for places in range(2, _DECIMALS + 1)]
     own = {axis: [(header.scales[n], header.offsets[n])] for n, axis in enumerate("XYZ")}
@@ -134,8 +139,9 @@ def pack(tables: Iterable[Table], like: laspy.LasHeader | None, path: Path) -> P
             ranges.setdefault(name, _Range([(1, 0)])).add(values)
     if not spool.count:
         return None
-    if KEPT_CLASSES in ranges and not ranges[KEPT_CLASSES].high:
-        del ranges[KEPT_CLASSES]
+    for names in ([KEPT_CLASSES], optional):
+        if not any(ranges[name].high for name in names if name in ranges):
+            ranges = {name: seen for name, seen in ranges.items() if name not in names}
     scales, offsets, exact = zip(*(_lattice(ranges.pop(axis)) for axis in "XYZ"), strict=True)
     header.scales, header.offsets = np.array(scales), np.array(offsets)
     number = _point_format(ranges, header)

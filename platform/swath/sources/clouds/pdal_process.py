@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -18,8 +17,6 @@ from swath.store.grids import Array
 from swath.store.las_records import Table
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Json
-
-READERS = {".e57": "readers.e57", ".ply": "readers.ply"}
 
 
 def require(purpose: str) -> None:
@@ -55,27 +52,15 @@ def run(stages: Sequence[Json], complaint: str) -> Iterator[Array]:
             raise SwathError(complaint.format(words or "it crashed, or ran out of memory"))
 
 
-def check(path: Path) -> None:
-    """What can be told of an E57 or PLY file without starting PDAL."""
-    require(f"Reading {path.suffix[1:].upper()}")
-    with path.open("rb") as file:
-        found = re.search(rb"(?s)\Aply.*?element vertex (\d{1,30})", file.read(1 << 16))
-    dimensions.check_count(count := int(found[1]) if found else 0)
-    if 3 * count > path.stat().st_size:
-        raise SwathError(
-            f"It is truncated or damaged: it cannot hold the {count:,} points that it declares. "
-            "Copy or export it again."
-        )
-
-
 def tables(path: Path) -> Iterator[Table]:
-    reader = {"type": READERS[path.suffix.lower()], "filename": str(path.absolute())}
+    """Of an E57 file."""
+    reader = {"type": "readers.e57", "filename": str(path.absolute())}
     complaint = "It is truncated, damaged or not what its name says ({}). Copy or export it again."
     for points in run([reader], complaint):
         names = list(points.dtype.names or ())
         if not {*"XYZ"} <= {*names}:
             raise SwathError("It has no x, y and z. Export it with Cartesian coordinates.")
-        # Scanners list the directions in which nothing came back: E57 flags them, PLY has NaN.
+        # Scanners list the directions in which nothing came back.
         seen = np.isfinite([points[axis] for axis in "XYZ"]).all(axis=0)
         if "Omit" in names:
             seen &= points["Omit"] == 0

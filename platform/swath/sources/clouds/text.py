@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from swath.sources.clouds import dimensions, text_layout
 from swath.sources.clouds.text_layout import Layout
 from swath.store import axes
+from swath.store.axes import Unit
 from swath.store.grids import Array
 from swath.store.las_records import Table
 from swath_catalog.errors import SwathError
@@ -19,6 +21,16 @@ from swath_catalog.errors import SwathError
 _CELLS = 1 << 21  # parsed at a time
 _PTX_HEADER = 10  # lines: columns, rows, the scanner's place and axes, and a 4 x 4 matrix
 _LEICA_LEVELS = 4096  # of intensity, which PTS centres on 0 and PTX scales to 1
+_PTX_COLUMNS = ("X", "Y", "Z", "intensity", *dimensions.COLOURS)
+_UNITS = {  # as headers spell them
+    "m|met(er|re)s?": axes.METRE,
+    "cm|centimet(er|re)s?": Unit("centimetre", 0.01),
+    "mm|millimet(er|re)s?": Unit("millimetre", 0.001),
+    "km|kilomet(er|re)s?": Unit("kilometre", 1000.0),
+    "in|inch(es)?": Unit("inch", 0.0254),
+    "(int[a-z]*|i)?f(ee|oo)?t": Unit("foot", 0.3048),
+    "(us|uss|s|(us)?survey)f(ee|oo)?t|f(ee|oo)?tus": Unit("US survey foot", 1200 / 3937),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +45,12 @@ class TextFile:
         if not (layout := text_layout.sniff(path, _PTX_HEADER * (suffix == ".ptx"))):
             raise SwathError(
                 "It holds no points: it is not LAS, E57 or PLY, nor UTF-8 text with rows of x, y "
-                "and z. Check the export that made it."
+                "and z. Check the export that made it, and --kind."
             )
+        if suffix == ".ptx" and len(layout.columns) <= len(
+            _PTX_COLUMNS
+        ):  # any scan may have colour
+            return cls(path, replace(layout, columns=((),) * len(_PTX_COLUMNS)), [*_PTX_COLUMNS])
         return cls(path, layout, layout.names(leica=suffix in (".pts", ".ptx")))
 
     @property
@@ -51,15 +67,39 @@ class TextFile:
         columns = zip(self.names, self.layout.columns, strict=True)
         return [name for name, values in columns if values is not None]
 
-    def check_heights(self, crs: str) -> None:
-        """A header can name a unit that the CRS does not have."""
-        name = (self.layout.header or self.names)[self.names.index("Z")]
-        feet = re.search(r"[(\[].*(ft|feet|foot)", name, re.IGNORECASE)
-        if feet and axes.units(crs)[1].matches(axes.METRE):
-            raise SwathError(
-                f"Its column '{name}' is in feet, and its CRS has heights in metres. "
-                "Give --assume-crs one with heights in feet, such as EPSG:26910+6360."
-            )
+    @property
+    def in_degrees(self) -> bool:
+        """Whether the header says longitude and latitude, and the values can be."""
+        x, y = map(self.names.index, "XY")
+        named = dimensions.bare((self.layout.header or self.names)[y]).startswith("lat")
+        return named and all(abs(it) <= 360 for n in (x, y) for it in self.layout.columns[n] or ())
+
+    def in_stated_units(self, crs: str) -> str:
+        """The header's units settle what the CRS leaves open, and must agree with the rest."""
+        stated = {axis: unit for axis in "XYZ" if (unit := self._unit(axis))}
+        if stated and axes.is_local(crs):
+            crs = axes.local(next(iter(stated.values())))
+        for axis, unit in stated.items():
+            own = axes.units(crs)[axis == "Z"]
+            if math.isclose(unit.size, own.size, rel_tol=1e-5):  # "ft" is either foot
+                continue
+            if axis != "Z" or axes.has_heights(crs) or axes.is_local(crs):
+                raise SwathError(
+                    f"Its header gives the unit of {axis} as the {unit.name}, and in "
+                    f"{axes.parsed(crs).name} it is the {own.name}. "
+                    "Give --assume-crs a CRS with the header's units, or convert the column."
+                )
+            crs = axes.with_height_unit(crs, unit)
+        return crs
+
+    def _unit(self, axis: str) -> Unit | None:
+        """In brackets after the column's name, or alone in a row below it."""
+        header, above, n = self.layout.header, self.layout.above, self.names.index(axis)
+        for row in above[above.index(header) :] if header else ():
+            word = re.sub(r".*[(\[]|[\W_]", "", "".join(row[n : n + 1])).lower()
+            if unit := next((it for key, it in _UNITS.items() if re.fullmatch(key, word)), None):
+                return unit
+        return None
 
     def tables(self) -> Iterator[Table]:
         suffix = self.path.suffix.lower()
@@ -110,6 +150,7 @@ class TextFile:
                 left -= len(points)
                 points = points[points[:, 1:4].any(axis=1)]
                 points[:, 1:4] = points[:, 1:4] @ pose[:3, :3] + pose[3, :3]
+                points[:, 4:] = np.nan_to_num(points[:, 4:])
                 points[:, 4] = np.rint(points[:, 4] * _LEICA_LEVELS)
                 yield points
         if left or header:

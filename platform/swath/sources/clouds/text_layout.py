@@ -19,6 +19,8 @@ _MOST_COLUMNS = 300  # LAS cannot name many more
 _MISSING = ("", "nan", "na", "n/a", "null", "#n/a")
 _NUMBER = {mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?") for mark in ".,"}
 _ADD_HEADER = "Put a line above the numbers that names the columns, among them x, y and z."
+_OF_CAMERAS = {"omega", "phi", "kappa", "yaw", "pitch", "roll"}
+_PICTURE = re.compile(r"\.(jpe?g|tiff?|png|dng)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,7 @@ class Layout:
     above: tuple[tuple[str, ...], ...]  # the cells of each line before the first point
     columns: tuple[tuple[float, ...] | None, ...]  # the first values of each; None for text
     padding: int  # empty columns after them
+    pictures: bool  # whether its first row names one
 
     @property
     def header(self) -> Sequence[str] | None:
@@ -62,7 +65,10 @@ class Layout:
         first, _, _, *more = self.columns
         if self.unknown_header and not leica:
             found = ", ".join(self.unknown_header)[:80]
-            raise SwathError(f"Its header ({found}) does not name x, y and z. {_ADD_HEADER}")
+            raise SwathError(
+                f"Its header ({found}) does not name x, y and z. {_ADD_HEADER} "
+                "If it is not a point cloud, give --kind."
+            )
         if more and not leica and _whole(first) and more[0] and not _whole(more[0]):
             raise SwathError(f"Its first column could be x or a point number. {_ADD_HEADER}")
         names = [*"XYZ", *(f"column_{n}" for n in range(4, len(self.columns) + 1))]
@@ -111,7 +117,8 @@ def sniff(path: Path, skip: int = 0) -> Layout | None:
     columns = tuple(_values(column, decimal) for column in cells)
     named = [len(row) - [*map(bool, row[::-1]), True].index(True) for row in rows[:first][-1:]]
     used = max(n + 1 for n, column in enumerate(columns) if column != () or n + 1 in named)
-    return Layout(separator, decimal, tuple(rows[:first]), columns[:used], width - used)
+    pictures = bool(_PICTURE.search(lines[first]))
+    return Layout(separator, decimal, tuple(rows[:first]), columns[:used], width - used, pictures)
 
 
 def holds_points(path: Path, *, expected: bool) -> bool:
@@ -120,7 +127,11 @@ def holds_points(path: Path, *, expected: bool) -> bool:
         layout = sniff(path)
     except OSError:
         return False
-    if not layout:
+    if (
+        not layout
+        or layout.pictures
+        or len(_OF_CAMERAS & {*map(dimensions.bare, layout.header or ())}) > 2
+    ):
         return False
     plain = None not in layout.columns
     likely = expected or (plain and len(layout.columns[0] or ()) >= 10)

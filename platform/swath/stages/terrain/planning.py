@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
@@ -20,8 +21,9 @@ from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
 from swath_catalog.times import Period
 
 _MOST_PIXELS = 10**10
+_LABELS = re.compile(r"(?!^classification$)class|label", re.IGNORECASE)
 _SURVEY = timedelta(days=366)  # within which adjoining tiles are taken for one survey
-_REPEAT = 0.25  # of the smaller footprint: clouds of two days that share more are repeat surveys
+_REPEAT = 0.25  # of the smaller footprint: clouds that share more may be repeat surveys
 
 
 def plan(catalog: Catalog, collection: str, to: str, settings: options.Terrain) -> Plan:
@@ -48,7 +50,7 @@ def plan(catalog: Catalog, collection: str, to: str, settings: options.Terrain) 
         lattice = Lattice.under(cloud, settings.resolution)
         around = surfaces.surroundings(lattice.window(cloud), settings.resolution)
         near = [clouds[n] for n in index.query(grid_footprint(lattice.grid(around)), "intersects")]
-        sheet = Sheet(catalog.root, to, cloud, _neighbours(cloud, near), settings)
+        sheet = Sheet(catalog.root, to, cloud, _neighbours(cloud, near, settings), settings)
         item = stored.get(sheet.id)
         if item and item.fingerprint == sheet.fingerprint:
             result.unchanged.append(item)
@@ -61,6 +63,13 @@ def _unfit(cloud: Item, settings: options.Terrain) -> str | None:
     if cloud.geometry.is_empty:
         return "it has no place on Earth, which a raster needs. Ingest it with a CRS."
     if not ground_codes(cloud, settings):
+        fields = (it["name"] for it in cloud.properties["pc:schemas"])
+        field = next(filter(_LABELS.search, fields), None)
+        if field and not cloud.properties.get("swath:label_field"):
+            return (
+                f"none of its points is classed as ground. If '{field}' holds its classes, ingest "
+                "it with that as --label-field. If not, use --pdal and filters.smrf, or --ground."
+            )
         return (
             "none of its points is classed as ground. Ingest it with --pdal and a pipeline of "
             '[{"type": "filters.smrf"}], or name the codes of ground with --ground.'
@@ -74,21 +83,26 @@ def _unfit(cloud: Item, settings: options.Terrain) -> str | None:
     return None
 
 
-def _neighbours(cloud: Item, near: Sequence[Item]) -> list[Item]:
+def _neighbours(cloud: Item, near: Sequence[Item], settings: options.Terrain) -> list[Item]:
     """The clouds of its survey: of its day, or else the nearest in time on ground of their own."""
     crs, taken = grids.crs_from(cloud.properties), [cloud]
     for item in sorted(near, key=lambda it: (abs(it.datetime - cloud.datetime), it.id)):
-        dated = "file" not in (it.properties["swath:dated_by"] for it in (item, cloud))
         if item.id == cloud.id or grids.crs_from(item.properties) != crs:
             continue
-        if dated and abs(item.datetime - cloud.datetime) > _SURVEY:
+        if _dated(item, cloud) and abs(item.datetime - cloud.datetime) > _SURVEY:
             continue
-        if not any(_repeats(item, other) for other in taken):
+        if not any(_repeats(item, other, settings) for other in taken):
             taken.append(item)
     return taken[1:]
 
 
-def _repeats(one: Item, other: Item) -> bool:
+def _dated(*clouds: Item) -> bool:
+    return all(it.properties["swath:dated_by"] != "file" for it in clouds)
+
+
+def _repeats(one: Item, other: Item, settings: options.Terrain) -> bool:
+    """The day on which two files were written joins them only if one lacks the ground."""
     shared = (one.geometry & other.geometry).area
     least = min(one.geometry.area, other.geometry.area)
-    return one.datetime.date() != other.datetime.date() and shared > _REPEAT * least
+    parts = _dated(one, other) or not all(ground_codes(it, settings) for it in (one, other))
+    return shared > _REPEAT * least and not (parts and one.datetime.date() == other.datetime.date())
