@@ -58,4 +58,5 @@ def test_files_that_share_only_a_name_are_no_twins(ws, tmp_path):
     survey(tmp_path / "in/m.las")
     survey(tmp_path / "in/m.laz", 1)
     np.savetxt(tmp_path / "in/m.xyz", np.column_stack([X + 500, Y, Z]))
-    assert str(ws.ingest(tmp_path / "in", "c", assume_crs=make.CRS)) == "3 new"
+    np.savetxt(tmp_path / "in/m.txt", np.column_stack([X, Y, Z])[:20])
+    assert str(ws.ingest(tmp_path / "in", "c", assume_crs=make.CRS)) == "4 new"

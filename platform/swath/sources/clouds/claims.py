@@ -36,16 +36,21 @@ def twins(found: Sequence[CloudFile]) -> list[CloudFile]:
 
 
 def _repeats(file: CloudFile, best: CloudFile) -> bool:
-    if file.count and file.count != best.count:
-        return False
     with suppress(SwathError):  # which its own job reports
-        inner, outer = (replace(it, region=None).glimpse() for it in (file, best))
+        whole = [replace(it, region=None) for it in (file, best)]
+        if _size(whole[0]) != _size(whole[1]):
+            return False
+        inner, outer = (it.glimpse() for it in whole)
         if inner is not None and outer is not None:
             slack = [_SLACK / size for size in axes.metres(best.crs, outer[0, 1])]
-            if file.count:
-                return bool((abs(inner - outer) <= slack).all())
             return bool(((inner >= outer[0] - slack) & (inner <= outer[1] + slack)).all())
     return False
+
+
+def _size(file: CloudFile) -> int:
+    if file.reader:
+        return file.reader.count
+    return file.count or sum(len(table["X"]) for table in file.tables())
 
 
 def assign(
@@ -135,7 +140,7 @@ def _doubled(ids: Mapping[CloudFile, str], others: Sequence[Item]) -> list[str]:
     }
     note = (
         f"{len(doubled)} clouds cover another's ground on one date, and all are kept: "
-        f"{', '.join([*doubled][:4])}{', ...' * (len(doubled) > 4)}. "
+        f"{', '.join([*doubled][:4])}{' and more' * (len(doubled) > 4)}. "
         "If one repeats another, ingest only one into a new collection."
     )
     return [note] * bool(doubled)

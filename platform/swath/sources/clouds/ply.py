@@ -18,8 +18,8 @@ from swath_catalog.errors import SwathError
 
 _POINTS = 1 << 18  # read at a time
 _HEADER = re.compile(
-    r"ply\s.*?^format (ascii|binary_little|binary_big).*?^element (\w+) (\d{1,30})\s(.*?)"
-    r"^(?:element .*?^)?end_header *\r?\n",
+    r"ply\s(?>.*?^format (ascii|binary_little|binary_big))(?>.*?^element (\w+) (\d{1,30})\s)"
+    r"(?>(.*?)^(?=element |end_header)).*?^end_header *\r?\n",
     re.DOTALL | re.MULTILINE,
 )
 _TYPES = {

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,12 @@ class TextFile:
         if words := [name for name in self.names if name not in self._kept]:
             notes.append(f"Points hold only numbers, so these were left out: {', '.join(words)}.")
         return notes
+
+    @property
+    def count(self) -> int:
+        """Of its rows, without parsing them."""
+        with self.path.open("rb") as file:
+            return sum(1 for line in islice(file, len(self.layout.above), None) if line.strip())
 
     @property
     def _kept(self) -> list[str]:
