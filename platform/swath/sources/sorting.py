@@ -18,7 +18,8 @@ from swath.sources.stac import documents
 from swath_catalog.errors import SwathError
 
 # A reader is a package with `recognises`, whose module `ingest` has `probe` and `plan`. The first
-# that recognises a file takes it. The last takes a file that is named outright and that none does.
+# that recognises a file takes it. One that is named outright, and that none does, goes by its
+# suffix or else to the last.
 _READERS: dict[str | None, tuple[ModuleType, ...]] = {
     None: (vectors, clouds, photos, rasters),
     "labels": (vectors, rasters),
@@ -108,5 +109,7 @@ def _place(
     elif remedy := _UNREAD.get(path.suffix.lower()):
         raise SwathError(f"Swath does not read {path.suffix} files. {remedy}")
     else:
-        tabular = vectors in allowed and path.suffix.lower() in vectors.SUFFIXES
-        result.batch.files[path] = vectors if tabular else allowed[-1]
+        by_suffix = (
+            it for it in allowed if path.suffix.lower() in it.SUFFIXES and it is not photos
+        )
+        result.batch.files[path] = next(by_suffix, allowed[-1])

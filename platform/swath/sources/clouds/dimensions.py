@@ -19,14 +19,13 @@ PDAL_NAMES = {
     **{"user_data": "UserData", "point_source_id": "PointSourceId", "gps_time": "GpsTime"},
     **{"red": "Red", "green": "Green", "blue": "Blue", "nir": "Infrared"},
 }
-_ALIASES = {  # the likeliest first
+ALIASES = {  # the likeliest first
     "X": ("easting", "east", "pointx", "xcoord", "longitude", "lon", "long", "lng", "e"),
     "Y": ("northing", "north", "pointy", "ycoord", "latitude", "lat", "n"),
     "Z": ("elevation", "elev", "pointz", "zcoord", "height", "altitude", "alt", "h"),
     **{name: (name[0], f"{name[0]}f", f"diffuse{name}") for name in COLOURS},
     "classification": ("class",),
 }
-ALIASES = _ALIASES
 _NAME_BYTES = 32
 
 
@@ -49,7 +48,7 @@ def standardised(names: Iterable[str]) -> list[str]:
     spelled = [bare(name) for name in names]
     found: dict[int, str] = {}
     for standard, pdal in PDAL_NAMES.items():
-        spellings = bare(standard), bare(pdal), *_ALIASES.get(standard, ())
+        spellings = bare(standard), bare(pdal), *ALIASES.get(standard, ())
         if spelling := next((it for it in spellings if it in spelled), None):
             found[spelled.index(spelling)] = standard
     result: list[str] = []
