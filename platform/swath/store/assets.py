@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -16,6 +15,7 @@ from swath_catalog.item import Item, Json, Key
 
 SOFTWARE = {"processing:software": {"swath": version("swath")}}
 _PREFIX = "1e20"  # of a multihash: BLAKE3, 32 bytes
+_PIECE = 4 << 20  # bytes that are hashed at a time, on every core
 COG = "image/tiff; application=geotiff; profile=cloud-optimized"
 
 
@@ -50,7 +50,11 @@ def _remove(folder: Path) -> None:
 def checksum(path: Path) -> str:
     """BLAKE3 as a multihash. It is over three times as fast as SHA-256."""
     with path.open("rb", buffering=0) as file:
-        return _PREFIX + hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[type-var]
+        size = min(path.stat().st_size + 1, _PIECE)
+        digest, buffer = blake3(max_threads=blake3.AUTO if size == _PIECE else 1), bytearray(size)
+        while count := file.readinto(buffer):
+            digest.update(memoryview(buffer)[:count])
+    return _PREFIX + digest.hexdigest()
 
 
 def multihash(pieces: Iterable[bytes]) -> str:

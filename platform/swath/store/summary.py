@@ -16,7 +16,7 @@ from swath.store.grids import Array, Window
 from swath_catalog.item import Json
 
 _STRIP = 1 << 17  # values converted at a time, so that they stay in the processor's cache
-_ROW = 256  # short enough that a strip has the 500 rows for which NumPy releases the GIL
+_LARGE = 1 << 20  # values from which it pays to import OpenCV
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,31 +31,35 @@ class Moments:
 def scan(band: Band, data: Array, mask: Array | None) -> tuple[Array | None, Moments | None]:
     """Which pixels are valid (None if all are), and their moments (None if there are none)."""
     valid = band.valid_or_none(data, mask)
+    if data.size >= _LARGE and data.dtype.name in ("uint8", "uint16", "int16"):
+        return valid, _of_counts(data, valid)
     values = data.reshape(-1) if valid is None else data[valid]
     if not values.size:
         return valid, None
     return valid, Moments(values.size, values.min().item(), values.max().item(), *_spread(values))
 
 
-def _spread(values: Array) -> tuple[float, float]:
-    """The mean, and the sum of squared differences from it.
+def _of_counts(data: Array, valid: Array | None) -> Moments | None:
+    """OpenCV sums small integers exactly, in a third of the time."""
+    import cv2
 
-    Small integers are summed in float32, for speed. Counting from near the mean, in short rows
-    whose sums are added in float64, keeps that right to seven digits.
-    """
-    small = values.dtype.kind in "iu" and values.itemsize <= 2
-    buffer = np.empty(min(_STRIP, -(-values.size // _ROW) * _ROW), "f4" if small else "f8")
-    rows, ones = buffer.reshape(-1, _ROW), np.ones(_ROW, buffer.dtype)
+    mask = None if valid is None else valid.view(np.uint8)
+    if not (count := data.size if mask is None else cv2.countNonZero(mask)):
+        return None
+    low, high, _, _ = cv2.minMaxLoc(data, mask)
+    mean, deviation = (found.item() for found in cv2.meanStdDev(data, mask=mask))
+    return Moments(count, int(low), int(high), mean, count * deviation**2)
+
+
+def _spread(values: Array) -> tuple[float, float]:
+    """The mean, and the sum of squared differences from it, counted from near it."""
     total = squares = 0.0
     with np.errstate(over="ignore", invalid="ignore"):
-        shift = float(values[:: values.size // 101 + 1].mean(dtype="f8").round())
+        shift = float(values[:: values.size // 101 + 1].mean(dtype="f8"))
         for start in range(0, values.size, _STRIP):
-            strip = values[start : start + _STRIP]
-            buffer[: strip.size] = strip
-            buffer[strip.size :] = shift
-            buffer -= shift
-            total += float(np.vecdot(rows, ones).sum(dtype="f8"))
-            squares += float(np.vecdot(rows, rows).sum(dtype="f8"))
+            strip = np.subtract(values[start : start + _STRIP], shift, dtype="f8")
+            total += float(strip.sum())
+            squares += float(np.square(strip, out=strip).sum())
     return shift + total / values.size, squares - total * total / values.size
 
 

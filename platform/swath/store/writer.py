@@ -41,7 +41,7 @@ class RasterWriter:
             size = level.height * level.width * sum(np.dtype(b.dtype).itemsize for b in bands)
             needed = factor > 1 or max(level.shape) <= preview.SIDE
             for band in bands if needed and size <= _HELD else ():
-                self._layers[band.name].held[factor] = np.full(level.shape, band.fill, band.dtype)
+                self._layers[band.name].held[factor] = _blank(level, band)
 
     def put(self, name: str, window: Window, data: Array, mask: Array | None = None) -> None:
         """Write a shard and its part of the first overview. `mask` is 0 for missing pixels."""
@@ -97,3 +97,9 @@ class RasterWriter:
         arrays.write_shard(self._group / node, self._nodes[node], window[:2], data)
         if (held := self._layers[name].held.get(factor)) is not None:
             held[window.slices] = data
+
+
+def _blank(level: GeoBox, band: Band) -> Array:
+    shape = level.height, level.width
+    # Zeros cost nothing until they are written over.
+    return np.full(shape, band.fill, band.dtype) if band.fill else np.zeros(shape, band.dtype)

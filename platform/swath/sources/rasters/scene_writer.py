@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,8 @@ from swath.store.raster import Layer, finest, zarr_assets
 from swath.store.writer import RasterWriter
 from swath_catalog.commit import Change
 from swath_catalog.item import Item, Json, Key
+
+_WORTH_SHARING = 1 << 20  # pixels
 
 
 def write(root: Path, collection: str, scene: Scene, over: Item | None) -> Change:
@@ -100,17 +103,29 @@ def _copy(scene: Scene, writers: dict[GeoBox, RasterWriter]) -> None:
 
     def copy(task: tuple[RasterWriter, Reader, Window]) -> None:
         writer, read, window = task
-        for band, data, mask in read(window):
-            for shard in window.split(SHARD):
-                part = shard.within(window).slices
-                writer.put(band.name, shard, data[part], None if mask is None else mask[part])
+        blocks = read(window)
+        together = threads.CORES if window.height * window.width >= _WORTH_SHARING else 1
+        while some := list(islice(blocks, together)):
+            threads.each(partial(_put, writer, window), some)
         advance(1)
 
+    # A window that is copied from here spreads its own work over the cores. So go one that would
+    # be left running alone at the end, and those that are much work each.
+    alone = len(tasks) % threads.CORES == 1
+    shared = 0 if all(file.shrinks for file in scene.files) else len(tasks) - alone
     with progress.bar(scene.files[0].path.name, len(tasks)) as advance:
-        for batch in ([task] for task in tasks) if all(f.shrinks for f in scene.files) else [tasks]:
-            threads.each(copy, batch)
+        threads.each(copy, tasks[:shared])
+        for task in tasks[shared:]:
+            copy(task)
     for file in scene.files:
         file.source.confirm()
+
+
+def _put(writer: RasterWriter, window: Window, block: Block) -> None:
+    band, data, mask = block
+    for shard in window.split(SHARD):
+        part = shard.within(window).slices
+        writer.put(band.name, shard, data[part], None if mask is None else mask[part])
 
 
 def _stored(layer: Layer, mask: Layer | None, window: Window) -> Iterator[Block]:
