@@ -43,7 +43,9 @@ class Watch(NamedTuple):
 
     collection: str
     bands: list[str]  # any of them
-    places: list[str]  # any of them, or else nearly this box
+    places: list[
+        str
+    ]  # any of them, or else nearly this box; with none, anything that meets the box
     west: float
     south: float
     east: float

@@ -41,7 +41,11 @@ create temp view _stale as
                 and r.input_collection = c.collection and r.input_id = c.id
             where c.kind = 'raster' and list_has_any(c.bands, o.w.bands) and c.datetime
                 between coalesce(o.w.start, c.datetime) and coalesce(o.w."end", c.datetime)
-                and (list_contains(o.w.places, c.place)
+                and if(len(o.w.places) = 0,
+                    c.south <= o.w.north and c.north >= o.w.south
+                        and (c.west <= o.w.east)::int + (c.east >= o.w.west)::int
+                            + (c.west > c.east)::int + (o.w.west > o.w.east)::int >= 2,
+                    list_contains(o.w.places, c.place)
                     or (abs(c.west - o.w.west) + abs(c.east - o.w.east)
                             < 0.15 * (o.w.east - o.w.west)
                         and abs(c.south - o.w.south) + abs(c.north - o.w.north)
@@ -74,12 +78,15 @@ create temp view class_stats as
     ), recursive := true)
     from _current where len(inputs) > 0;
 create temp view metrics as
-    select collection, id, properties::json ->> '$."swath:model"' as model,
-           properties::json ->> '$."swath:split"' as split, unnest(from_json(
-        properties::json -> '$."swath:metrics"',
-        '[{"metric": "varchar", "class": "integer", "name": "varchar", "value": "double"}]'
-    ), recursive := true)
-    from _current where kind in ('model', 'evaluation');
+    select * exclude (baseline) replace (coalesce(baseline, model) as model) from (
+        select collection, id, properties::json ->> '$."swath:model"' as model,
+               properties::json ->> '$."swath:split"' as split, unnest(from_json(
+            properties::json -> '$."swath:metrics"',
+            '[{"metric": "varchar", "class": "integer", "name": "varchar", "value": "double",
+               "baseline": "varchar"}]'
+        ), recursive := true)
+        from _current where kind in ('model', 'evaluation')
+    );
 """
 
 

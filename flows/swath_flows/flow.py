@@ -13,6 +13,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.annotations import opaque
 
 from swath import jobs
+from swath.cli import scores
 from swath.export.files import Exported
 from swath.jobs import BatchError, Job, Report, SourceError
 from swath.store import threads
@@ -85,10 +86,6 @@ def _describe(step: Step, result: Report | Exported) -> list[str]:
         return [f"{step.title}: {counts}, in {result.paths[0].parent}"]
     line = f"{step.title}: {result}"
     for item in result.items:
-        if rows := item.properties.get("swath:metrics"):
-            score = {row["metric"]: row["value"] for row in rows}
-            line += (
-                f"; overall accuracy {score['overall_accuracy']:.3f}, "
-                f"macro F1 {score['macro_f1']:.3f} ({item.properties['swath:split']})"
-            )
+        if "swath:metrics" in item.properties:
+            line += f"; {scores.headline(item.properties)}"
     return [*result.notes, line]

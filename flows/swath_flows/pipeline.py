@@ -14,7 +14,7 @@ from swath import options
 from swath.workspace import Workspace
 from swath_catalog.errors import SwathError
 from swath_catalog.item import MODELS
-from swath_flows.steps import STEPS, Location, Step
+from swath_flows.steps import STEPS, Location, Step, model_for
 
 _MOST_BYTES = 1 << 20
 _MOST_VALUES = 100_000  # after aliases are expanded
@@ -42,12 +42,13 @@ class Pipeline:
         known |= {str(model.key) for model in workspace.catalog.current(MODELS)}
         mistakes = []
         for number, step in enumerate(self.steps):
+            kind = next(kind for kind, model in STEPS.items() if isinstance(step, model))
             for key, name in step.reads.items():
                 if name not in known:
                     message = (
                         f"No earlier step writes '{name}', and the workspace does not have it."
                     )
-                    mistakes.append((("steps", number, type(step).__name__.lower(), key), message))
+                    mistakes.append((("steps", number, kind, key), message))
             known.add(step.writes or "")
         _refuse(self.path, self.lines, mistakes)
 
@@ -84,7 +85,7 @@ def load(path: Path) -> Pipeline:
         elif not isinstance(values, dict):
             mistakes.append(((*where, kind), "The step's keys must be indented under it."))
         else:
-            steps.append(check(STEPS[kind], values, (*where, kind)))
+            steps.append(check(model_for(kind, values), values, (*where, kind)))
     _refuse(path, lines, mistakes)
     return Pipeline(path, top.name or path.stem, top.workspace, steps, lines)
 

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from swath import options
 from swath.export.files import Exported, check_format
 from swath.jobs import Report
-from swath.options import as_value_error
+from swath.options import Name, as_value_error
 from swath.workspace import Workspace
 from swath_catalog.item import MODELS, check_name
 
@@ -42,7 +42,6 @@ def _resolved(text: str, info: ValidationInfo) -> str:
 
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(_resolved)]
-Name = Annotated[str, as_value_error(check_name)]
 ModelName = Annotated[str, as_value_error(partial(check_name, what="model"))]
 
 
@@ -66,6 +65,9 @@ class Step(options.Options):
     def arguments(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)
 
+    def _named(self, *keys: str) -> dict[str, str]:
+        return {key: name for key in keys if (name := getattr(self, key, None))}
+
 
 class Ingest(Step, options.Ingest):
     sources: Annotated[
@@ -82,7 +84,7 @@ class Ingest(Step, options.Ingest):
 
     @property
     def reads(self) -> dict[str, str]:
-        return {"like": self.like} if self.like else {}
+        return self._named("like")
 
     @property
     def writes(self) -> str:
@@ -112,10 +114,9 @@ class Terrain(Step, options.Terrain):
         return workspace.terrain(**self.arguments())
 
 
-class Train(Step, options.TrainCrops):
-    stage: Annotated[Literal["crops"], options.AnyCase]
+class Train(Step):
+    stage: Annotated[Literal["crops", "restore"], options.AnyCase]
     collection: Name
-    labels: Name
     name: ModelName
     retrain: bool = False
 
@@ -125,7 +126,7 @@ class Train(Step, options.TrainCrops):
 
     @property
     def reads(self) -> dict[str, str]:
-        return {"collection": self.collection, "labels": self.labels}
+        return self._named("collection", "labels", "sar")
 
     @property
     def writes(self) -> str:
@@ -135,7 +136,15 @@ class Train(Step, options.TrainCrops):
         return workspace.train(**self.arguments())
 
 
-class Predict(Step, options.Selection):
+class TrainCrops(Train, options.TrainCrops):
+    pass
+
+
+class TrainRestore(Train, options.TrainRestore):
+    pass
+
+
+class Predict(Step, options.Predict):
     model: ModelName
     collection: Name
     to: Name
@@ -146,7 +155,7 @@ class Predict(Step, options.Selection):
 
     @property
     def reads(self) -> dict[str, str]:
-        return {"model": f"{MODELS}/{self.model}", "collection": self.collection}
+        return {"model": f"{MODELS}/{self.model}"} | self._named("collection", "sar")
 
     @property
     def writes(self) -> str:
@@ -200,3 +209,12 @@ STEPS: dict[str, type[Step]] = {
     "evaluate": Evaluate,
     "export": Export,
 }
+
+
+def model_for(kind: str, values: dict[str, Any]) -> type[Step]:
+    """The keys of a train step depend on its stage."""
+    if kind != "train":
+        return STEPS[kind]
+    stages: dict[str, type[Step]] = {"crops": TrainCrops, "restore": TrainRestore}
+    likely = TrainCrops if "labels" in values else TrainRestore
+    return stages.get(str(values.get("stage")).lower(), likely)

@@ -94,6 +94,8 @@ Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Listed]
 Codes = Annotated[tuple[int, ...], Listed]
 When = Annotated[str, BeforeValidator(_period_text), as_value_error(Period.parse)]
 Crs = Annotated[str, BeforeValidator(str), as_value_error(_crs)]
+Name = Annotated[str, as_value_error(check_name)]
+Days = Annotated[int, Field(ge=1, le=366)]
 Odd = Annotated[int, Field(ge=1, le=63), AfterValidator(_odd)]
 
 
@@ -164,7 +166,7 @@ class Ingest(Selection):
     assume_crs: Annotated[str, BeforeValidator(str), _crs_or("local")] | None = None
     crs: Annotated[str, BeforeValidator(str), _crs_or("utm")] | None = None
     resolution: Annotated[FiniteFloat, Field(gt=0)] | None = None
-    like: Annotated[str, as_value_error(check_name)] | None = None
+    like: Name | None = None
     despeckle: Annotated[Odd, Field(ge=3)] | None = None
     filter: Annotated[str, as_value_error(_cql)] | None = None
     index_only: bool = False
@@ -191,9 +193,15 @@ class Terrain(Selection):
     ignore: Codes = ()
 
 
-class TrainCrops(Selection):
-    arch: Annotated[Literal["cnn2d"], AnyCase] = "cnn2d"
+class Train(Selection):
     bands: Names | None = None
+    epochs: PositiveInt = 30
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+
+class TrainCrops(Train):
+    labels: Name
+    arch: Annotated[Literal["cnn2d"], AnyCase] = "cnn2d"
     ignore: Codes = ()
     season_start: Annotated[str, AfterValidator(_month_day)] | None = None
     season_days: Annotated[int, Field(ge=1, le=366)] | None = None
@@ -201,8 +209,6 @@ class TrainCrops(Selection):
     kernel: Odd = 3
     filters: Annotated[tuple[PositiveInt, PositiveInt], Listed] = (32, 64)
     depth: Annotated[int, Field(ge=1, le=50)] = 5
-    epochs: PositiveInt = 30
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -214,6 +220,35 @@ class TrainCrops(Selection):
         if self.season_days and not self.season_start:
             raise ValueError("season_days: A length needs a start. Set season_start too.")
         return self
+
+
+class TrainRestore(Train):
+    arch: Annotated[Literal["fusion", "pix2pix", "cyclegan", "mtcgan"], AnyCase] = "fusion"
+    sar: Name | None = None
+    sar_bands: Annotated[Names, AnyCase] | None = None
+    sar_days: Annotated[int, Field(ge=0, le=60)] = 4
+    days: Days = 90
+    dilate: Annotated[int, Field(ge=0, le=50)] = 3
+    assume_clear: bool = False
+    patch: Annotated[int, Field(ge=16, le=512)] | None = None
+    filters: Annotated[int, Field(ge=1, le=256)] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.sar and (self.arch != "fusion" or self.sar_bands):
+            needy = "sar_bands" if self.sar_bands else self.arch
+            raise ValueError(f"sar: {needy} needs SAR. Name its collection.")
+        return self
+
+
+TRAIN: dict[str, type[Train]] = {"crops": TrainCrops, "restore": TrainRestore}
+
+
+class Predict(Selection):
+    # For restoration.
+    sar: Name | None = None
+    days: Days | None = None
+    trust_mask: bool = False
 
 
 class Evaluate(Selection):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from swath.export.files import Exported
-    from swath.jobs import Planner, Report, Runner
+    from swath.jobs import Plan, Planner, Report, Runner
 
 PathLike = str | os.PathLike[str]
 BoxLike = str | Sequence[float]
@@ -187,14 +188,7 @@ class Workspace:
         return photos.read(self.root, found, side=side, rgb=rgb)
 
     def train(
-        self,
-        stage: str,
-        collection: str,
-        *,
-        labels: str,
-        name: str,
-        retrain: bool = True,
-        **settings: Any,
+        self, stage: str, collection: str, *, name: str, retrain: bool = True, **settings: Any
     ) -> Report:
         """Train the model `name`, unless it has these very settings and inputs already.
 
@@ -203,35 +197,25 @@ class Workspace:
         """
         from swath import options
 
-        if stage != "crops":
-            raise SwathError(f"There is no stage '{stage}'. The stages are: crops.")
-        checked = options.TrainCrops.of(**settings)
-        from swath.stages.crops import train
-
+        if stage not in options.TRAIN:
+            raise SwathError(f"There is no stage '{stage}'. Use {', '.join(options.TRAIN)}.")
+        checked, plan = options.TRAIN[stage].of(**settings), _planner(stage, "train")
         return self._execute(
-            lambda _: train.plan(self.catalog, collection, labels, name, checked, retrain=retrain),
-            "Training",
+            lambda _: plan(self.catalog, collection, name, checked, retrain=retrain), "Training"
         )
 
-    def predict(
-        self,
-        model: str,
-        collection: str,
-        *,
-        to: str,
-        bbox: BoxLike | None = None,
-        bbox_crs: str | None = None,
-        datetime: When | None = None,
-    ) -> Report:
-        """Write one map per native grid and season. Those that are up to date are skipped."""
+    def predict(self, model: str, collection: str, *, to: str, **settings: Any) -> Report:
+        """Write crop maps or restored scenes, as the model makes. Those up to date are skipped.
+
+        `settings` are the options of `swath predict`.
+        """
         from swath import options
         from swath.stages import models
-        from swath.stages.crops import predict
 
-        selection = options.Selection.of(bbox=bbox, bbox_crs=bbox_crs, datetime=datetime)
-        found = models.find(self.catalog, model)
+        checked, found = options.Predict.of(**settings), models.find(self.catalog, model)
+        plan = _planner(found.properties["swath:stage"], "predict")
         return self._execute(
-            lambda _: predict.plan(self.catalog, found, collection, to, selection), "Predicting"
+            lambda _: plan(self.catalog, found, collection, to, checked), "Predicting"
         )
 
     def evaluate(
@@ -244,16 +228,18 @@ class Workspace:
         datetime: When | None = None,
         ignore: str | Sequence[int] | None = None,
     ) -> Report:
-        """Score maps against labels. The scores are an item, and rows of the `metrics` view."""
+        """Score maps against labels, or restored scenes against clear ones.
+
+        The scores are an item, and rows of the `metrics` view.
+        """
         from swath import options
-        from swath.stages import evaluate
 
         settings = options.Evaluate.of(
             bbox=bbox, bbox_crs=bbox_crs, datetime=datetime, ignore=ignore
         )
-        return self._execute(
-            lambda _: evaluate.plan(self.catalog, output, truth, settings), "Scoring"
-        )
+        restored = any("swath:filled" in item.properties for item in self.catalog.current(output))
+        plan = _planner("restore" if restored else "crops", "evaluate")
+        return self._execute(lambda _: plan(self.catalog, output, truth, settings), "Scoring")
 
     def export(
         self,
@@ -286,6 +272,10 @@ class Workspace:
         from swath import jobs
 
         return jobs.execute(self.catalog, planner, self.runner or jobs.run_here, description)
+
+
+def _planner(stage: str, step: str) -> Callable[..., Plan]:
+    return import_module(f"swath.stages.{stage}.{step}").plan
 
 
 def _listed(names: str | Sequence[str] | None) -> list[str] | None:

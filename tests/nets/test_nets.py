@@ -83,7 +83,7 @@ def test_the_engine_reads_and_writes_while_it_computes():
     def read(tile):
         if tile == 2:
             meeting.wait()
-        return None if tile == 3 else np.array([tile]), -tile
+        return None if tile == 3 else [np.array([tile])], -tile
 
     def write(tile, context, outputs):
         if tile == 0:
@@ -112,6 +112,9 @@ def test_a_gpu_learns_and_predicts_as_the_cpu_does():
     assert history[-1].score > 0.9
     window, found = np.random.default_rng(0).normal(3, 2, (3, 200, 200)).astype("f4"), []
     for where in (device.pick(), CPU):
-        read, write = (lambda _: (window, None)), (lambda _, __, outputs: found.append(outputs[0]))
+        read, write = (
+            (lambda _: ([window], None)),
+            (lambda _, __, outputs: found.append(outputs[0])),
+        )
         engine.run(engine.Classify(net.folded(), net.halo), [0], read, write, device=where)
     assert (found[0] == found[1]).mean() > 0.9999

@@ -1,15 +1,23 @@
-"""Commands that derive items from others: models, their maps and scores, and terrain."""
+"""Commands that derive items from others: models, their outputs and scores, and terrain."""
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from swath.cli import output
-from swath.cli.common import Bbox, BboxCrs, Collection, Datetime, Ignore, tell, workspace
+from swath.cli import output, scores
+from swath.cli.common import Bbox, BboxCrs, Collection, Datetime, Ignore, say, tell, workspace
+from swath_catalog.item import Item
 
 To = Annotated[str, typer.Option(metavar="NAME", help="The collection to write to.")]
+
+Model = Annotated[str, typer.Option(metavar="MODEL", help="What to call the model.")]
+Bands = Annotated[str | None, typer.Option(metavar="A,B", help="Default: all but masks.")]
+Sar = Annotated[str | None, typer.Option(metavar="NAME", help="The collection of SAR scenes.")]
+Epochs = Annotated[int | None, typer.Option(help="Default: 30.")]
+Seed = Annotated[int | None, typer.Option(help="Default: 0.")]
 
 train = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -19,14 +27,12 @@ def crops(
     context: typer.Context,
     collection: Collection,
     labels: Annotated[str, typer.Option(metavar="NAME", help="The collection of labels.")],
-    name: Annotated[str, typer.Option(metavar="MODEL", help="What to call the model.")],
+    name: Model,
     arch: Annotated[str | None, typer.Option(metavar="A", help="The architecture: cnn2d.")] = None,
     bbox: Bbox = None,
     bbox_crs: BboxCrs = None,
     datetime: Datetime = None,
-    bands: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Default: all but masks.")
-    ] = None,
+    bands: Bands = None,
     ignore: Ignore = None,
     season_start: Annotated[
         str | None, typer.Option(metavar="MM-DD", help="The day that each season begins.")
@@ -39,13 +45,66 @@ def crops(
         typer.Option(metavar="A,B", help="In the early and late layers. Default: 32,64."),
     ] = None,
     depth: Annotated[int | None, typer.Option(help="Convolution layers. Default: 5.")] = None,
-    epochs: Annotated[int | None, typer.Option(help="Default: 30.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
+    epochs: Epochs = None,
+    seed: Seed = None,
 ) -> None:
     """Learn crop or land-cover classes from a time stack and labels."""
-    report = workspace(context).train("crops", **context.params)
-    tell(f"model {name}", report)
-    output.print_scores(report.items[0].properties)
+    _train("crops", context)
+
+
+@train.command()
+def restore(
+    context: typer.Context,
+    collection: Collection,
+    name: Model,
+    sar: Sar = None,
+    arch: Annotated[
+        str | None, typer.Option(metavar="A", help="fusion (default), pix2pix, cyclegan or mtcgan.")
+    ] = None,
+    bbox: Bbox = None,
+    bbox_crs: BboxCrs = None,
+    datetime: Datetime = None,
+    bands: Bands = None,
+    sar_bands: Annotated[
+        str | None, typer.Option(metavar="A,B", help="The polarisations. Default: all.")
+    ] = None,
+    sar_days: Annotated[
+        int | None, typer.Option(help="The most days between a scene and its SAR. Default: 4.")
+    ] = None,
+    days: Annotated[
+        int | None, typer.Option(help="How far each way references are sought. Default: 90.")
+    ] = None,
+    dilate: Annotated[
+        int | None, typer.Option(help="Pixels by which clouds are widened. Default: 3.")
+    ] = None,
+    assume_clear: Annotated[
+        bool, typer.Option("--assume-clear", help="Scenes with no cloud mask have no cloud.")
+    ] = False,
+    patch: Annotated[
+        int | None, typer.Option(help="Patch side in pixels. Default: 48, or 256 for a GAN.")
+    ] = None,
+    filters: Annotated[
+        int | None, typer.Option(help="The network's width. Default: 32, or 64 for a GAN.")
+    ] = None,
+    epochs: Epochs = None,
+    seed: Seed = None,
+) -> None:
+    """Learn to fill clouds from SAR and other dates. It needs no labels."""
+    _train("restore", context)
+
+
+def _train(stage: str, context: typer.Context) -> None:
+    opened = workspace(context)
+    report = opened.train(stage, **context.params)
+    tell(f"model {context.params['name']}", report)
+    _print_report(opened.root, report.items[0])
+
+
+def _print_report(root: Path, item: Item) -> None:
+    scores.print_scores(item.properties)
+    for asset in item.assets.values():
+        if "overview" in asset["roles"]:
+            say(f"Picture: {root / asset['href']}")
 
 
 def terrain(
@@ -72,9 +131,16 @@ def predict(
     model: Annotated[str, typer.Argument(metavar="MODEL")],
     collection: Collection,
     to: To,
+    sar: Sar = None,
     bbox: Bbox = None,
     bbox_crs: BboxCrs = None,
     datetime: Datetime = None,
+    days: Annotated[
+        int | None, typer.Option(help="Restoration: how far each way references are sought.")
+    ] = None,
+    trust_mask: Annotated[
+        bool, typer.Option("--trust-mask", help="Restoration: fill only what the mask flags.")
+    ] = False,
 ) -> None:
     """Run a model over a collection, and print the paths of the COGs."""
     opened = workspace(context)
@@ -87,20 +153,18 @@ def predict(
 def evaluate(
     context: typer.Context,
     maps: Annotated[str, typer.Argument(metavar="OUTPUT")],
-    truth: Annotated[str, typer.Option(metavar="NAME", help="The collection of labels.")],
+    truth: Annotated[str, typer.Option(metavar="NAME", help="The labels, or the clear scenes.")],
     bbox: Bbox = None,
     bbox_crs: BboxCrs = None,
     datetime: Datetime = None,
     ignore: Ignore = None,
     format: Annotated[Literal["table", "json"], typer.Option()] = "table",
 ) -> None:
-    """Score a model's output against labels."""
-    (item,) = (
-        workspace(context)
-        .evaluate(maps, truth=truth, bbox=bbox, bbox_crs=bbox_crs, datetime=datetime, ignore=ignore)
-        .items
-    )
+    """Score a model's output against labels, or against clear scenes."""
+    opened = workspace(context)
+    settings = {key: context.params[key] for key in ("bbox", "bbox_crs", "datetime", "ignore")}
+    (item,) = opened.evaluate(maps, truth=truth, **settings).items
     if format == "json":
-        output.print_json({"item": str(item.key), **output.scores(item.properties)})
+        output.print_json({"item": str(item.key), **scores.summary(item.properties)})
     else:
-        output.print_scores(item.properties)
+        _print_report(opened.root, item)

@@ -58,30 +58,6 @@ def print_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], format: str 
         _print_table(names, list(rows))
 
 
-def scores(properties: Json) -> Json:
-    """An item's metrics, with those of each class together."""
-    found: Json = {"split": properties["swath:split"]}
-    classes: dict[int, Json] = {}
-    for row in properties["swath:metrics"]:
-        if "class" in row:
-            entry = classes.setdefault(row["class"], {"class": row["class"], "name": row["name"]})
-            entry[row["metric"]] = row["value"]
-        else:
-            found[row["metric"]] = row["value"]
-    return found | {"classes": list(classes.values()), "confusion": properties["swath:confusion"]}
-
-
-def print_scores(properties: Json) -> None:
-    if "swath:metrics" not in properties:
-        return
-    found = scores(properties)
-    print(
-        f"Overall accuracy {found['overall_accuracy']:.3f}, macro F1 {found['macro_f1']:.3f}, "
-        f"kappa {found['kappa']:.3f} on {found['samples']} pixels ({found['split']})"
-    )
-    print_rows(list(found["classes"][0]), [list(entry.values()) for entry in found["classes"]])
-
-
 def _print_table(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     from rich.cells import cell_len  # Korean and Chinese characters are two columns wide
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from urllib.parse import unquote
 
-from swath.cli import output
+from swath.cli import output, scores
 from swath.cli.output import Json
 
 
@@ -58,6 +58,7 @@ def print_item(item: Json) -> None:
             fields[k] for k in ("swath:horizontal_unit", "swath:vertical_unit") if k in fields
         ),
         cloud=f"{fields['eo:cloud_cover']:.1f}%" if "eo:cloud_cover" in fields else None,
+        filled=_filled(fields) if "swath:filled" in fields else None,
         network=fields.get("mlm:architecture"),
         sources=", ".join(source["name"] for source in fields.get("swath:sources", ())),
         inputs=_inputs(item["links"]),
@@ -79,7 +80,13 @@ def print_item(item: Json) -> None:
         output.print_rows(list(stats[0]), [list(row.values()) for row in stats])
     if "swath:metrics" in fields:
         print()
-        output.print_scores(fields)
+        scores.print_scores(fields)
+
+
+def _filled(fields: Json) -> str:
+    lacking = "".join(f"; no {what}" for what in fields["swath:lacking"])
+    missed = f", of which the mask missed {m:.1f}" if (m := fields["swath:missed"]) else ""
+    return f"{fields['swath:filled']:.1f}%{missed}{lacking}"
 
 
 def _band_row(band: Json) -> list[object]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -44,22 +44,22 @@ class Classify(nn.Module):
 def run(
     net: nn.Module,
     tiles: Iterable[Tile],
-    read: Callable[[Tile], tuple[Array | None, Context]],
+    read: Callable[[Tile], tuple[Sequence[Array] | None, Context]],
     write: Callable[[Tile, Context, list[Array] | None], None],
     *,
     device: torch.device,
     readers: int = 2,
 ) -> None:
-    """For each tile, `read` an input with its halo, run `net`, and `write` its outputs.
+    """For each tile, `read` the inputs with their halo, run `net`, and `write` its outputs.
 
-    An input of None skips the network. Writes come in the order of `tiles`, on one thread.
+    Inputs of None skip the network. Writes come in the order of `tiles`, on one thread.
     At most `readers` + 1 inputs and two outputs are held at a time.
     """
     net = net.to(device).eval()
 
-    def load(tile: Tile) -> tuple[Tile, torch.Tensor | None, Context]:
-        data, context = read(tile)
-        return tile, None if data is None else send(torch.from_numpy(data)[None], device), context
+    def load(tile: Tile) -> tuple[Tile, list[torch.Tensor], Context]:
+        inputs, context = read(tile)
+        return tile, [send(torch.from_numpy(part)[None], device) for part in inputs or ()], context
 
     def store(tile: Tile, context: Context, outputs: Iterable[torch.Tensor] | None) -> None:
         write(tile, context, None if outputs is None else [o[0].cpu().numpy() for o in outputs])
@@ -73,7 +73,7 @@ def run(
     ):
         pending: Future[None] | None = None
         for tile, x, context in _ahead((reading.submit(load, tile) for tile in tiles), readers):
-            outputs = None if x is None else net(x)
+            outputs = net(*x) if x else None
             if pending:
                 pending.result()
             pending = writing.submit(store, tile, context, outputs)

@@ -11,6 +11,7 @@ from typing import Protocol
 
 import torch
 from torch import nn
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
 from swath.nets.device import send
 
@@ -39,6 +40,27 @@ class Epoch:
     score: float | None
 
 
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """The settings of AdamW. Its rate follows one cycle, unless it is `adversarial`."""
+
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.05
+    adversarial: bool = False  # little momentum, and a rate that falls only in the second half
+
+    def start(self, net: nn.Module, steps: int, device: torch.device) -> LRScheduler:
+        optimiser = torch.optim.AdamW(
+            net.parameters(),
+            self.learning_rate,
+            betas=(0.5 if self.adversarial else 0.9, 0.999),
+            weight_decay=self.weight_decay,
+            fused=device.type != "mps",
+        )
+        if self.adversarial:
+            return LambdaLR(optimiser, lambda step: min(1, 2 - 2 * step / steps))
+        return OneCycleLR(optimiser, self.learning_rate, total_steps=max(steps, 10))
+
+
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Repeatable random numbers inside, and the caller's own again afterwards."""
@@ -53,20 +75,16 @@ def fit(
     *,
     epochs: int,
     device: torch.device,
-    learning_rate: float = 3e-3,
-    weight_decay: float = 0.05,
+    recipe: Recipe = Recipe(),
     on_step: Callable[[int], None] = lambda steps: None,
 ) -> list[Epoch]:
-    """Train with AdamW on a one-cycle schedule, and leave the best epoch's weights in `net`.
+    """Train, and leave the best epoch's weights in `net`.
 
     Only the second half competes: earlier, a high score on a small validation set is mostly luck.
     """
     net.to(device)
-    optimiser = torch.optim.AdamW(
-        net.parameters(), learning_rate, weight_decay=weight_decay, fused=device.type != "mps"
-    )
-    total = max(epochs * task.steps, 10)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, learning_rate, total_steps=total)
+    schedule = recipe.start(net, epochs * task.steps, device)
+    optimiser = schedule.optimizer
     history: list[Epoch] = []
     best, weights = -math.inf, None
     for epoch in range(epochs):

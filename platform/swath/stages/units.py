@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from statistics import median
 
+from odc.geo.geobox import GeoBox
+
+from swath.store import grids
 from swath.store.bands import UNCALIBRATED, Band
 from swath.store.raster import Raster
 from swath_catalog.errors import SwathError
@@ -13,6 +17,7 @@ from swath_catalog.item import Json
 # Scenes in one unit differ in magnitude by less than this, snow and cloud included. The usual
 # mix-ups (reflectance against 8-bit or x 10,000 counts) differ by far more.
 _FACTOR = 30
+_RESOLUTION_FACTOR = 3
 
 
 def describe(scenes: Sequence[Raster], name: str) -> Json:
@@ -40,15 +45,57 @@ def describe(scenes: Sequence[Raster], name: str) -> Json:
     return {key: value for key, value in summary.items() if key != "scene"}
 
 
+def white(scenes: Sequence[Raster], names: Sequence[str]) -> float:
+    """The value of a reflectance of 1: for bare counts, a guess from the clearest scenes."""
+    clearest = sorted(scenes, key=lambda scene: scene.item.properties.get("eo:cloud_cover", 0))
+    levels = (_ranges(clearest[: len(clearest) // 4 + 1], name) for name in names)
+    typical = [median(it["magnitude"] for it in found) for found in levels if found]
+    if not typical or min(typical) < 2:
+        return 1.0
+    # Land is about 0.3 in its brightest band, and most counts are reflectance x 10,000.
+    return 1e4 if 1000 < max(typical) < 8000 else max(typical) / 0.3
+
+
+def require_bands(scenes: Sequence[Raster], names: Sequence[str], model: str) -> None:
+    bands = {name for scene in scenes for name in scene.layers}
+    if missing := [name for name in names if name not in bands]:
+        raise SwathError(
+            f"The model '{model}' needs the band '{missing[0]}', and the selected scenes have only "
+            f"{', '.join(sorted(bands))}. Ingest that band, or name it with --bands."
+        )
+
+
+def check_resolution(scene: Raster, grid: GeoBox, trained: float, model: str) -> None:
+    size = grids.ground_size(grid)
+    if not 1 / _RESOLUTION_FACTOR <= size / trained <= _RESOLUTION_FACTOR:
+        raise SwathError(
+            f"The model '{model}' was trained on {trained:.3g} m pixels, and "
+            f"{scene.item.key} has {size:.3g} m. Train a model at that resolution."
+        )
+
+
+def check_alike(scenes: Sequence[Raster], others: Sequence[Raster], name: str) -> None:
+    one, other = describe(scenes, name), describe(others, name)
+    if _differ(one, other):
+        raise SwathError(
+            f"The band '{name}' is {_span(one)} in '{scenes[0].item.collection}' but "
+            f"{_span(other)} in '{others[0].item.collection}'. Ingest both with --scale."
+        )
+
+
 def check(scenes: Sequence[Raster], name: str, trained: Json, model: str) -> None:
     found = describe(scenes, name)
-    disjoint = found["minimum"] > trained["maximum"] or found["maximum"] < trained["minimum"]
-    named = {found["units"], trained["units"]} - {"unknown", "scaled"}
-    if disjoint or len(named) > 1 or _apart(found, trained, _FACTOR):
+    if _differ(found, trained):
         raise SwathError(
             f"The model '{model}' was trained on '{name}' {_span(trained)}, and these scenes have "
             f"it {_span(found)}. Ingest them in the model's units, with --scale and --offset."
         )
+
+
+def _differ(one: Json, other: Json) -> bool:
+    disjoint = one["minimum"] > other["maximum"] or one["maximum"] < other["minimum"]
+    named = {one["units"], other["units"]} - {"unknown", "scaled"}
+    return disjoint or len(named) > 1 or _apart(one, other, _FACTOR)
 
 
 def _apart(one: Json, other: Json, factor: float) -> bool:

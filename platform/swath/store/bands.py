@@ -125,6 +125,21 @@ class Band:
             values += self.offset
         return values
 
+    def stored(self, physical: Array) -> Array:
+        """The nearest stored values that are not nodata."""
+        values = (physical - np.float32(self.offset)) / np.float32(self.scale or 1)
+        kind = np.dtype(self.dtype)
+        if kind.kind == "f":
+            values = values.astype(kind)
+            beside = np.nextafter(kind.type(self.fill), 1 if self.fill < 1 else 0, dtype=kind)
+        else:
+            limits = np.iinfo(kind)
+            values = np.rint(values, out=values).clip(limits.min, limits.max).astype(kind)
+            beside = kind.type(self.fill + (1 if self.fill < 1 else -1))
+        if self.nodata is not None:
+            values[values == kind.type(self.nodata)] = beside
+        return values
+
     def cloudy(self, stored: Array) -> Array:
         """For a cloud band: where cloud, cirrus or shadow hides the ground."""
         if self.name == "scl":  # 1 saturated, 3 shadow, 8 and 9 cloud, 10 cirrus

@@ -75,6 +75,25 @@ class Window(NamedTuple):
         """The same pixels, counted from the corner of `outer`."""
         return self._replace(row=self.row - outer.row, col=self.col - outer.col)
 
+    def placed_in(self, outer: Window) -> Window:
+        """The reverse of `within`."""
+        return self._replace(row=self.row + outer.row, col=self.col + outer.col)
+
+    def meets(self, other: Window) -> bool:
+        return all(self.clip(other).shape)
+
+    def union(self, other: Window) -> Window:
+        row, col = min(self.row, other.row), min(self.col, other.col)
+        bottom = max(self.row + self.height, other.row + other.height)
+        right = max(self.col + self.width, other.col + other.width)
+        return Window(row, col, bottom - row, right - col)
+
+    def aligned(self, step: int) -> Window:
+        """Grown until its edges are multiples of `step`."""
+        row, col = self.row // step * step, self.col // step * step
+        height, width = self.row + self.height - row, self.col + self.width - col
+        return Window(row, col, height + -height % step, width + -width % step)
+
     def split(self, height: int, width: int | None = None) -> Iterator[Window]:
         width = width or height
         for row in range(self.row, self.row + self.height, height):

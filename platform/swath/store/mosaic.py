@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from odc.geo.geobox import GeoBox
 
-from swath.store import grids, sampling
+from swath.store import geozarr, grids, sampling, summary
 from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
 from swath.store.raster import Layer, Raster
@@ -39,6 +39,24 @@ def physical(scenes: Sequence[Raster], names: Sequence[str], grid: GeoBox, out: 
     return out
 
 
+def read(scenes: Sequence[Raster], names: Sequence[str], grid: GeoBox) -> Array:
+    """`physical`, as new float32."""
+    out = np.empty((len(names), grid.height, grid.width), np.float32)
+    return physical(scenes, names, grid, out)
+
+
+def overview(scene: Raster, grid: GeoBox) -> Raster:
+    """The scene with each band at its coarsest level that is still as fine as the grid."""
+
+    def level(layer: Layer) -> Layer:
+        most = max(1.01 * _coarsening(layer, grid), 1)
+        factor = max(factor for factor in geozarr.factors(layer.grid) if factor <= most)
+        group = layer.group / geozarr.node(factor)
+        return Layer(group, geozarr.level_grid(layer.grid, factor), layer.band)
+
+    return Raster(scene.item, {name: level(layer) for name, layer in scene.layers.items()})
+
+
 def stored(
     scenes: Sequence[Raster], name: str, grid: GeoBox, fill: float, dtype: DTypeLike
 ) -> Array:
@@ -62,7 +80,7 @@ def classes(rasters: Sequence[Mapping[str, Layer]], grid: GeoBox) -> Array:
     for layers in reversed(rasters):
         (layer,) = (layer for layer in layers.values() if layer.band.role == "classes")
         values, _ = _nearest(layer, grid)
-        valid = layer.band.valid(values) & _unmasked(layers, layer, grid)
+        valid = layer.band.valid(values) & unmasked(layers, layer, grid)
         out[valid] = values[valid]
     return out
 
@@ -70,12 +88,12 @@ def classes(rasters: Sequence[Mapping[str, Layer]], grid: GeoBox) -> Array:
 def seen(layers: Mapping[str, Layer], layer: Layer, grid: GeoBox) -> Array:
     """Where a layer has data, cloudy or not."""
     values, covered = _nearest(layer, grid)
-    valid = layer.band.valid(values) & _unmasked(layers, layer, grid)
+    valid = layer.band.valid(values) & unmasked(layers, layer, grid)
     return valid if covered is None else valid & covered
 
 
 def _scene(scene: Raster, names: Sequence[str], grid: GeoBox, out: Array) -> Array:
-    cloudy = cache(lambda: _cloudy(scene, grid))
+    masked = cache(lambda: cloudy(scene, grid))
     for name, target in zip(names, out, strict=True):
         if (layer := scene.layers.get(name)) is None:
             target[:] = np.nan
@@ -87,8 +105,8 @@ def _scene(scene: Raster, names: Sequence[str], grid: GeoBox, out: Array) -> Arr
             if covered is not None:
                 hidden |= ~covered
             if layer.band.mask:
-                hidden |= ~_unmasked(scene.layers, layer, grid)
-            if layer.band.role == "data" and (clouds := cloudy()) is not None:
+                hidden |= ~unmasked(scene.layers, layer, grid)
+            if layer.band.role == "data" and (clouds := masked()) is not None:
                 hidden |= clouds
             target[:] = layer.band.physical(values)
             if hidden.any():
@@ -96,7 +114,8 @@ def _scene(scene: Raster, names: Sequence[str], grid: GeoBox, out: Array) -> Arr
     return out
 
 
-def _cloudy(scene: Raster, grid: GeoBox) -> Array | None:
+def cloudy(scene: Raster, grid: GeoBox) -> Array | None:
+    """Where the scene's masks hide the ground, or None if it has none."""
     found = None
     for layer in scene.having("cloud"):
         values, covered = _nearest(layer, grid)
@@ -107,7 +126,7 @@ def _cloudy(scene: Raster, grid: GeoBox) -> Array | None:
     return found
 
 
-def _unmasked(layers: Mapping[str, Layer], layer: Layer, grid: GeoBox) -> Array:
+def unmasked(layers: Mapping[str, Layer], layer: Layer, grid: GeoBox) -> Array:
     if layer.band.mask is None:
         return np.asarray(True)
     return _nearest(layers[layer.band.mask], grid)[0] != 0
@@ -151,6 +170,11 @@ def _average(scene: Raster, layer: Layer, grid: GeoBox, out: Array) -> None:
     out[:] = np.nan
     for part in _parts(layer, grid):
         target = grids.subgrid(grid, part)
+        if nested := sampling.nested(layer.grid, target):
+            fine = np.empty((1, *nested.shape), out.dtype)
+            _scene(scene, [layer.band.name], grids.subgrid(layer.grid, nested), fine)
+            out[part.slices] = summary.block_means(fine[0], nested.width // part.width)
+            continue
         under = grids.outline(target, layer.grid) & Window.of(layer.grid).box
         if not under.area:
             continue

@@ -54,6 +54,10 @@ class Raster:
     def having(self, *roles: Role) -> list[Layer]:
         return [layer for layer in self.layers.values() if layer.band.role in roles]
 
+    def without(self, role: Role) -> Raster:
+        kept = {name: layer for name, layer in self.layers.items() if layer.band.role != role}
+        return Raster(self.item, kept)
+
     def grid_of(self, names: Iterable[str]) -> GeoBox:
         """The finest grid among those of these bands that it has."""
         return finest(self.layers[name].grid for name in names if name in self.layers)

@@ -35,6 +35,18 @@ def lookup(source: GeoBox, target: GeoBox) -> Lookup | None:
 
 
 @lru_cache(maxsize=256)
+def nested(source: GeoBox, target: GeoBox) -> Window | None:
+    """The source's window under a target whose pixels are whole squares of the source's."""
+    relation = np.array(list(~source.affine @ target.affine)[:6])
+    factor, _, col, _, _, row = np.rint(relation).astype(int).tolist()
+    slack = SNAP / np.array([target.width, target.height, 1] * 2)
+    whole = (abs(relation - [factor, 0, col, 0, factor, row]) <= slack).all()
+    if not whole or factor < 1 or grids.crs_of(source) != grids.crs_of(target):
+        return None
+    return Window(row, col, factor * target.height, factor * target.width)
+
+
+@lru_cache(maxsize=256)
 def _by_axis(source: GeoBox, target: GeoBox) -> Lookup | None:
     crs = grids.crs_of(target)
     across, down = np.arange(target.width) + 0.5, np.arange(target.height) + 0.5

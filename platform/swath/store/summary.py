@@ -124,6 +124,14 @@ def shrink(band: Band, data: Array, valid: Array | None, factor: int) -> Array:
     return small
 
 
+def block_means(data: Array, factor: int) -> Array:
+    """Of the values that are not NaN, in whole squares."""
+    if (known := np.isfinite(data)).all():
+        return _mean(data, factor, factor**2)
+    with np.errstate(invalid="ignore"):
+        return _mean(np.where(known, data, 0), factor, _pool(np.add, known, factor, "f4"))
+
+
 def _mean(data: Array, factor: int, count: Array | int) -> Array:
     with np.errstate(over="ignore"):
         mean = _pool(np.add, data, factor, np.result_type(data, "f4"))  # exact for 16-bit integers

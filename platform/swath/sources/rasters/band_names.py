@@ -56,7 +56,7 @@ _OF_SAR = re.compile(
 )
 _FLAGS = re.compile(
     r"(udm|qa_|qa60|st_|sr_(atmos|cloud|qa)|sar_(mask|area)).*|aot|wvp|[sv][az]a|snow_probability"
-    r"|incidence_angle|layover_shadow"
+    r"|incidence_angle|layover_shadow|filled|fill_error|source_(scl|qa_pixel|udm2?|cloud.*)"
 )
 
 AMPLITUDE = "amplitude"  # the unit of a band whose name says so

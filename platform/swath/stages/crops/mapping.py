@@ -133,9 +133,9 @@ class Mapping:
         borrowed = False
         pending: dict[str, Array] = {}
 
-        def read(task: _Task) -> tuple[Array | None, Array]:
+        def read(task: _Task) -> tuple[list[Array] | None, Array]:
             nonlocal borrowed
-            window = task[1]._replace(row=task[1].row + origin.row, col=task[1].col + origin.col)
+            window = task[1].placed_in(origin)
             mapped = grids.burn(self.tile.owned, window)
             if not mapped.any():
                 return None, mapped
@@ -143,9 +143,8 @@ class Mapping:
             borrowed |= block.borrowed
             spec.normalise(block.values)
             mapped &= block.seen
-            return block.values.reshape(
-                -1, *block.values.shape[2:]
-            ) if mapped.any() else None, mapped
+            channels = block.values.reshape(-1, *block.values.shape[2:])
+            return [channels] if mapped.any() else None, mapped
 
         def write(task: _Task, mapped: Array, outputs: list[Array] | None) -> None:
             shard, block, last = task

@@ -15,25 +15,29 @@ from swath.stages.seasons import Season
 from swath.stages.tiles import Tile
 from swath.store import grids
 from swath.store.footprint import Region
-from swath.store.raster import Raster, open_all, with_any
+from swath.store.raster import open_all, with_any
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
 from swath_catalog.times import Period
 
 _LEAST_COVER = 1 / 3  # of the model's calendar, between a tile's first and last date
-_RESOLUTION_FACTOR = 3
 
 
 def plan(
-    catalog: Catalog, model: Item, collection: str, to: str, selection: options.Selection
+    catalog: Catalog, model: Item, collection: str, to: str, selection: options.Predict
 ) -> Plan:
     current = catalog.current(check_name(to))
     if to in (MODELS, EVALUATIONS) or any(item.kind != "map" for item in current):
         raise SwathError(f"The collection '{to}' is not for maps. Choose another for --to.")
+    if unused := selection.model_dump(exclude_defaults=True).keys() - set(
+        options.Selection.model_fields
+    ):
+        option = min(unused).replace("_", "-")
+        raise SwathError(f"The model '{model.id}' maps crops, and takes no --{option}.")
     spec = Spec.of(model)
     scenes = open_all(catalog, collection, "raster", period=Period.parse(selection.datetime))
-    _require_bands(scenes, spec, model.id)
+    units.require_bands(scenes, spec.bands, model.id)
     scenes = with_any(scenes, spec.bands)
     cycle = spec.cycle.fitted_to([scene.item.datetime.date() for scene in scenes])
     candidates = tiles.group(scenes, spec.bands, cycle)
@@ -63,15 +67,6 @@ def plan(
     return result
 
 
-def _require_bands(scenes: Sequence[Raster], spec: Spec, model: str) -> None:
-    bands = {name for scene in scenes for name in scene.layers}
-    if missing := [band for band in spec.bands if band not in bands]:
-        raise SwathError(
-            f"The model '{model}' needs the band '{missing[0]}', and the selected scenes have only "
-            f"{', '.join(sorted(bands))}. Ingest that band, or name it with --bands."
-        )
-
-
 def _unfit(tile: Tile, spec: Spec, model: str) -> str | None:
     """Why a tile cannot be mapped, which is no fault of the others."""
     start, end = spec.calendar[0], spec.calendar[-1]
@@ -90,12 +85,7 @@ def _unfit(tile: Tile, spec: Spec, model: str) -> str | None:
 def _check(tile: Tile, spec: Spec, model: str) -> None:
     for band in spec.bands:
         units.check(tile.scenes, band, spec.ranges[band], model)
-    size = grids.ground_size(tile.grid)
-    if not 1 / _RESOLUTION_FACTOR <= size / spec.resolution <= _RESOLUTION_FACTOR:
-        raise SwathError(
-            f"The model '{model}' was trained on {spec.resolution:.3g} m pixels, and "
-            f"{tile.scenes[0].item.key} has {size:.3g} m. Train a model at that resolution."
-        )
+    units.check_resolution(tile.scenes[0], tile.grid, spec.resolution, model)
 
 
 def _displaced(current: Sequence[Item], mappings: Sequence[Mapping]) -> list[Item]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from swath.nets.cnn2d import Cnn2d
+from swath.stages import models
 from swath.stages.seasons import Cycle
 from swath.store.grids import Array
 from swath_catalog.item import Item, Json
@@ -43,11 +44,7 @@ class Spec:
             "name": "time stack",
             "description": "Each band on each day of the calendar, date by date.",
             "bands": list(self.bands),
-            "input": {
-                "shape": [-1, self.channels, -1, -1],
-                "dim_order": ["batch", "channel", "height", "width"],
-                "data_type": "float32",
-            },
+            "input": models.tensor(self.channels),
             "value_scaling": [
                 {"type": "z-score", "mean": mean, "stddev": deviation}
                 for mean, deviation in zip(self.mean, self.deviation, strict=True)

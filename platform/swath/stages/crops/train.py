@@ -39,19 +39,16 @@ _MOST_DATES = 72  # in the calendar
 def plan(
     catalog: Catalog,
     collection: str,
-    labels: str,
     name: str,
     settings: options.TrainCrops,
     *,
     retrain: bool,
 ) -> Plan:
-    """Without `retrain`, a model made with these settings stays, whatever its inputs have done."""
-    key = Key(MODELS, check_name(name, "model"))
-    parameters = settings.model_dump(mode="json") | {"collection": collection, "labels": labels}
+    key, labels = Key(MODELS, check_name(name, "model")), settings.labels
+    parameters = settings.model_dump(mode="json") | {"collection": collection}
     current = next(iter(catalog.current(MODELS, [name])), None)
-    if current and not retrain and current.properties["mlm:hyperparameters"] == parameters:
-        note = f"The inputs of the model '{name}' have changed. It stays until it is retrained."
-        return Plan(unchanged=[kept := catalog.get(key)], notes=[note] * kept.stale)
+    if not retrain and (kept := models.kept(catalog, current, parameters)):
+        return kept
     scenes = open_all(catalog, collection, "raster", period=Period.parse(settings.datetime))
     truth = open_labels(catalog, labels)
     bands = _bands(scenes, settings.bands, collection)
@@ -175,12 +172,10 @@ class _Run:
         ):
             net = spec.network(self.parameters, len(codes))
             history = training.fit(net, task, epochs=epochs, device=where, on_step=advance)
-        if not np.isfinite(history[-1].loss):
-            raise SwathError(
-                "Training diverged. Check the scenes for a nodata value that they do not declare."
-            )
+        models.check_converged(history)
+        output = models.classifying(classes)
         properties = {
-            **models.mlm_fields(self.key.id, net, self.parameters, spec.mlm_input(), classes),
+            **models.mlm_fields(self.key.id, net, self.parameters, spec.mlm_input(), output),
             **spec.fields(),
             **assets.SOFTWARE,
             "swath:samples": len(targets),

@@ -1,4 +1,4 @@
-"""The evaluate step: maps against labels, pixel by pixel on each map's grid."""
+"""The evaluate step of the crop stage: maps against labels, pixel by pixel on each map's grid."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import shapely
 
 from swath import options, progress
-from swath.jobs import Job, Plan
+from swath.jobs import Plan
 from swath.nets import metrics
 from swath.stages import scoring
 from swath.stages.seasons import Season
-from swath.store import assets, grids, threads
+from swath.store import grids, threads
 from swath.store.classes import is_named
 from swath.store.footprint import Region
 from swath.store.geozarr import SHARD
@@ -22,12 +21,9 @@ from swath.store.grids import Array, Window
 from swath.store.labels import Labels, Legend, open_labels
 from swath.store.raster import Raster, open_all
 from swath_catalog.catalog import Catalog
-from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
-from swath_catalog.item import EVALUATIONS, Item, Key, fingerprint
+from swath_catalog.item import Item
 from swath_catalog.times import Period
-
-_VERSION = 1
 
 Pairs = Sequence[tuple[Raster, Sequence[Labels]]]  # each map with the labels that hold for it
 
@@ -46,26 +42,9 @@ def plan(catalog: Catalog, output: str, truth: str, settings: options.Evaluate) 
             f"No labels of '{truth}' cover the maps of '{output}' in their place and season. "
             f"Compare `swath show {truth}` with `swath show {output}`."
         )
-    inputs = [found.item.read_as("map") for found, _ in pairs]
-    inputs += sorted({it.item.read_as("truth") for _, held in pairs for it in held})
-    parameters = settings.model_dump(mode="json") | {"truth": truth}
-    key = Key(EVALUATIONS, f"{output}_{fingerprint('evaluation', 0, parameters)[:8]}")
-    item = Item(
-        collection=key.collection,
-        id=key.id,
-        kind="evaluation",
-        fingerprint=fingerprint("evaluate", _VERSION, parameters, inputs),
-        geometry=shapely.union_all([found.item.geometry for found, _ in pairs]),
-        datetime=min(found.item.datetime for found, _ in pairs),
-        end_datetime=max(found.item.end_datetime or found.item.datetime for found, _ in pairs),
-        properties={**assets.SOFTWARE, "swath:output": output, "swath:settings": parameters},
-        inputs=tuple(inputs),
-    )
-    current = next(iter(catalog.current(key.collection, [key.id])), None)
-    if current and current.fingerprint == item.fingerprint:
-        return Plan(unchanged=[current])
-    work = partial(_score, catalog.root, item, pairs, settings, current)
-    return Plan([Job(key.id, work, exclusive=True)])
+    truths = {it.item.read_as("truth") for _, held in pairs for it in held}
+    work = partial(_score, catalog.root, pairs, settings)
+    return scoring.plan(catalog, [found.item for found, _ in pairs], truths, truth, settings, work)
 
 
 def _season(found: Raster) -> Season:
@@ -89,9 +68,7 @@ def _legend(maps: Sequence[Labels], truth: Sequence[Labels]) -> Legend:
     return legend
 
 
-def _score(
-    root: Path, item: Item, pairs: Pairs, settings: options.Evaluate, current: Item | None
-) -> Change:
+def _score(root: Path, pairs: Pairs, settings: options.Evaluate, item: Item) -> None:
     maps = {found: Labels.open(root, found.item) for found, _ in pairs}
     legend = _legend(list(maps.values()), [it for _, held in pairs for it in held])
     region = Region.parse(settings.bbox, settings.bbox_crs)
@@ -116,7 +93,6 @@ def _score(
     item.properties.update(
         scoring.score_fields(matrix, legend.classes, model=", ".join(sorted(models)), split=split)
     )
-    return Change.writing(item, current)
 
 
 def _confusion(

@@ -1,0 +1,1 @@
+"""Restored imagery: clouds filled from SAR and from other dates."""

@@ -1,0 +1,116 @@
+"""The predict step of restoration: an item for each scene."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from swath import options
+from swath.jobs import Job, Plan
+from swath.stages import units
+from swath.stages.restore import scenes
+from swath.stages.restore.restoring import Restoring
+from swath.stages.restore.spec import Spec
+from swath.store.footprint import Region
+from swath.store.raster import Raster, with_any
+from swath_catalog.catalog import Catalog
+from swath_catalog.errors import SwathError
+from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
+from swath_catalog.times import Period
+
+# Of the smaller scene. Adjoining tiles overlap by less, and would only outdate each other.
+_OVERLAP = 0.2
+
+
+def plan(
+    catalog: Catalog, model: Item, collection: str, to: str, settings: options.Predict
+) -> Plan:
+    stored = {item.id: item for item in catalog.current(check_name(to))}
+    sources = {name: _source(item) for name, item in stored.items()}
+    if to in (MODELS, EVALUATIONS) or any(
+        not source or source[0] != collection for source in sources.values()
+    ):
+        raise SwathError(
+            f"The collection '{to}' is not for restored scenes of '{collection}'. "
+            "Choose another for --to."
+        )
+    spec = Spec.of(model)
+    spec = replace(spec, days=settings.days or spec.days)
+    region = Region.parse(settings.bbox, settings.bbox_crs)
+    selected = scenes.optical(catalog, collection, region, Period.parse(settings.datetime))
+    chosen, notes = _fit(selected, spec, model.id)
+    everything = scenes.optical(catalog, collection)
+    radar = _radar(catalog, settings.sar, spec, model.id, notes)
+    pictures, passes = scenes.Finder(with_any(everything, spec.bands)), scenes.Finder(radar)
+    if radar and not any(passes.near(scene, spec.sar_days) for scene in chosen):
+        if spec.arch != "fusion":
+            raise scenes.unpaired(chosen, radar, spec.sar_days)
+        notes.append(str(scenes.unpaired(chosen, radar, spec.sar_days)))
+    present = {scene.item.id for scene in everything}
+    gone = [stored[name] for name, source in sources.items() if source and source[1] not in present]
+    result = Plan(notes=notes, retire=gone)
+    read: set[Raster] = set()
+    for scene in chosen:
+        others = pictures.near(scene, spec.days, share=_OVERLAP)
+        near = passes.near(scene, spec.days + spec.sar_days)
+        work = Restoring(catalog.root, to, model, spec, scene, others, near, settings)
+        if work.window is None:
+            continue
+        if (item := stored.get(work.id)) and item.fingerprint == work.fingerprint:
+            result.unchanged.append(item)
+        else:
+            result.jobs.append(Job(work.id, partial(work.write, item), exclusive=True))
+            read.update(others, near)
+    for band in spec.bands + spec.sar_bands:
+        if having := [
+            s for s in read if band in s.layers and s.layers[band].band.statistics["count"]
+        ]:
+            units.check(having, band, spec.ranges[band], model.id)
+    return result
+
+
+def _source(item: Item) -> tuple[str, str] | None:
+    return next((read[:2] for read in item.inputs if read.role == "scene"), None)
+
+
+def _fit(selected: Sequence[Raster], spec: Spec, model: str) -> tuple[list[Raster], list[str]]:
+    """The scenes that the model can restore, and what to say of the others."""
+    units.require_bands(selected, spec.bands, model)
+    chosen = with_any(selected, spec.bands)
+    notes = []
+    if unfit := [scene.item.id for scene in selected if scene not in chosen]:
+        notes.append(f"Left out for lack of the model's bands: {_some(unfit)}.")
+    if bare := [scene for scene in chosen if not scene.having("cloud") and not spec.assume_clear]:
+        if not (chosen := [scene for scene in chosen if scene not in bare]):
+            raise SwathError(
+                f"The selected scenes of '{bare[0].item.collection}' have no cloud mask, so "
+                f"nothing tells what to fill. {scenes.NO_MASK}"
+            )
+        notes.append(f"Left out for lack of a cloud mask: {_some([s.item.id for s in bare])}.")
+    known = {layer.band.name: 0 for scene in chosen for layer in scene.having("data")}
+    if others := [name for name in known if name not in spec.bands]:
+        notes.append(f"The model '{model}' does not know {', '.join(others)}, which are left out.")
+    for grid, scene in {scene.grid_of(spec.bands): scene for scene in chosen}.items():
+        units.check_resolution(scene, grid, spec.resolution, model)
+    return chosen, notes
+
+
+def _radar(
+    catalog: Catalog, collection: str | None, spec: Spec, model: str, notes: list[str]
+) -> list[Raster]:
+    if collection and spec.sar_bands:
+        found = scenes.sar(catalog, collection)
+        units.require_bands(found, spec.sar_bands, model)
+        return with_any(found, spec.sar_bands)
+    if collection:
+        notes.append(f"The model '{model}' was trained without SAR, and does not read it.")
+    elif spec.arch != "fusion":
+        raise SwathError(f"The model '{model}' cannot work without SAR. Name it with --sar.")
+    elif spec.sar_bands:
+        notes.append(f"The model '{model}' does better with SAR. Name it with --sar.")
+    return []
+
+
+def _some(names: Sequence[str]) -> str:
+    return names[0] + (f" and {len(names) - 1} more" if names[1:] else "")

@@ -1,0 +1,238 @@
+"""The train step of restoration: checking the archive, and then learning from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from swath import options, progress
+from swath.jobs import Job, Plan
+from swath.nets import device, training
+from swath.nets.fusion import CELL
+from swath.stages import models, tiles, units
+from swath.stages.restore import architectures, episodes, report, scenes, sites
+from swath.stages.restore.episodes import Episodes, Weather
+from swath.stages.restore.sites import TRUE, Site
+from swath.stages.restore.spec import Spec
+from swath.stages.restore.validation import Validation
+from swath.stages.seasons import Cycle
+from swath.stages.tiles import Tile
+from swath.store import assets, grids
+from swath.store.footprint import Region, grid_footprint
+from swath.store.raster import Raster
+from swath_catalog.catalog import Catalog
+from swath_catalog.commit import Change
+from swath_catalog.errors import SwathError
+from swath_catalog.item import MODELS, Input, Item, Json, Key, check_name, fingerprint
+from swath_catalog.times import Period
+
+_VERSION = 1
+_SMALL_ARCHIVE = 1 << 20  # pixels of ground, beyond which sites are smaller, to be more varied
+
+
+def plan(
+    catalog: Catalog, collection: str, name: str, settings: options.TrainRestore, *, retrain: bool
+) -> Plan:
+    key = Key(MODELS, check_name(name, "model"))
+    parameters = settings.model_dump(mode="json") | {"collection": collection}
+    current = next(iter(catalog.current(MODELS, [name])), None)
+    if not retrain and (kept := models.kept(catalog, current, parameters)):
+        return kept
+    region = Region.parse(settings.bbox, settings.bbox_crs)
+    found = scenes.optical(catalog, collection, region, Period.parse(settings.datetime))
+    bands = scenes.common_bands(found, settings.bands, collection)
+    optical, notes = _usable(found, bands, settings, collection)
+    radar, sar_bands = _paired(catalog, optical, settings)
+    cycle = Cycle.around(optical[0].item.datetime.date(), optical[-1].item.datetime.date())
+    if not (places := tiles.assign(tiles.group(optical, bands, cycle), region)):
+        raise SwathError(f"No scene of '{collection}' lies in the box.")
+    spec = Spec(
+        bands=bands,
+        sar_bands=sar_bands,
+        ranges={band: units.describe(optical, band) for band in bands}
+        | {band: units.describe(radar, band) for band in sar_bands},
+        resolution=float(np.median([grids.ground_size(tile.grid) for tile in places])),
+        white=units.white(optical, bands),
+        filters=settings.filters or (32 if settings.arch == "fusion" else 64),
+        **settings.model_dump(include={"arch", "days", "sar_days", "dilate", "assume_clear"}),
+    )
+    inputs = [scene.item.read_as("imagery") for scene in found]
+    inputs += [scene.item.read_as("sar") for scene in radar]
+    run = _Run(catalog.root, key, spec, places, radar, settings, parameters, tuple(inputs), current)
+    if current and current.fingerprint == run.fingerprint:
+        return Plan(unchanged=[current])
+    return Plan([Job(name, run.train, exclusive=True)], notes=notes)
+
+
+def _usable(
+    found: Sequence[Raster], bands: Sequence[str], settings: options.TrainRestore, collection: str
+) -> tuple[list[Raster], list[str]]:
+    if not (whole := [scene for scene in found if set(bands) <= set(scene.layers)]):
+        raise SwathError(
+            f"No scene of '{collection}' has all of {', '.join(bands)}. Choose some with --bands."
+        )
+    if not (masked := [scene for scene in whole if settings.assume_clear or scene.having("cloud")]):
+        raise SwathError(
+            f"The scenes of '{collection}' have no cloud mask, so nothing tells clear from cloudy. "
+            f"{scenes.NO_MASK} If they are all clear, say so with --assume-clear."
+        )
+    lacks = {"a band": len(found) - len(whole), "a cloud mask": len(whole) - len(masked)}
+    return masked, [f"Scenes left out for lack of {what}: {n}." for what, n in lacks.items() if n]
+
+
+def _paired(
+    catalog: Catalog, optical: Sequence[Raster], settings: options.TrainRestore
+) -> tuple[list[Raster], tuple[str, ...]]:
+    """The SAR scenes that go with any of the optical ones, and their polarisations."""
+    if not settings.sar:
+        return [], ()
+    found = scenes.sar(catalog, settings.sar)
+    finder = scenes.Finder(found)
+    paired = {it for scene in optical for it in finder.near(scene, settings.sar_days)}
+    if not paired:
+        raise scenes.unpaired(optical, found, settings.sar_days)
+    found = [scene for scene in found if scene in paired]
+    bands = scenes.common_bands(found, settings.sar_bands, settings.sar)
+    if not (found := [scene for scene in found if set(bands) <= set(scene.layers)]):
+        raise SwathError(
+            f"No scene of '{settings.sar}' has all of {', '.join(bands)}. Choose with --sar-bands."
+        )
+    return found, bands
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    root: Path
+    key: Key
+    spec: Spec
+    tiles: Sequence[Tile]
+    radar: Sequence[Raster]
+    settings: options.TrainRestore
+    parameters: Json
+    inputs: tuple[Input, ...]
+    current: Item | None
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint("train-restore", _VERSION, self.parameters, self.inputs)
+
+    def train(self) -> Change:
+        settings, where = self.settings, device.pick()
+        rng = np.random.default_rng(settings.seed)
+        taught, held_out = sites.split(
+            sites.draw(self.tiles, self.radar, self.spec, self._side, rng)
+        )
+        spec = self._measured(taught)
+        method = architectures.method(spec)
+        if not (patches := episodes.patches(taught, method, spec.patch)):
+            raise self._nothing_clear(paired=spec.arch != "fusion")
+        weather = Weather(taught, rng)
+        validation = Validation(method, held_out, weather)
+        task = Episodes(method, patches, weather, validation.score)
+        with (
+            training.seeded(settings.seed),
+            progress.bar("Training", settings.epochs * task.steps) as advance,
+        ):
+            net = method.network()
+            history = training.fit(
+                net,
+                task,
+                epochs=settings.epochs,
+                device=where,
+                recipe=method.recipe,
+                on_step=advance,
+            )
+        models.check_converged(history)
+        tallies = validation.tallies(net, where)
+        if validation:
+            seen, expected = validation.errors(net, where)
+            spec = replace(spec, error=seen / expected)
+        elif spec.arch != "fusion":  # it has no estimate of its own
+            spec = replace(spec, error=float(np.mean(spec.deviation)))
+        predictor = method.predictor(net)
+        properties = {
+            **models.mlm_fields(self.key.id, predictor, self.parameters, *self._mlm(spec)),
+            **assets.SOFTWARE,
+            "gsd": spec.resolution,
+            "swath:stage": "restore",
+            "swath:restoration": spec.to_json(),
+            "swath:samples": len(patches),
+            "swath:history": [[epoch.loss, epoch.score and -epoch.score] for epoch in history],
+        }
+        with assets.fresh_folder(self.root, self.key) as folder:
+            files = models.save(self.root, folder, predictor, spec.bands + spec.sar_bands)
+            if tallies:
+                properties |= report.score_fields(tallies, model=self.key.id, split="validation")
+                files |= report.draw(self.root, folder, tallies[None])
+            return Change.writing(self._item(properties, files), self.current)
+
+    @property
+    def _patch(self) -> int:
+        return self.settings.patch or (48 if self.spec.arch == "fusion" else 256)
+
+    @property
+    def _side(self) -> int:
+        """Of a site."""
+        small = sum(tile.owned.area for tile in self.tiles) <= _SMALL_ARCHIVE
+        return max(256 if small else 128, 2 * self._patch)
+
+    def _measured(self, taught: Sequence[Site]) -> Spec:
+        """With the figures of the clear pixels, and a patch that fits the sites."""
+        clear = [site.values.swapaxes(0, 1)[:, site.trust >= TRUE] for site in taught]
+        if not any(part.size for part in clear):
+            raise self._nothing_clear()
+        if not self.radar and all(len(set(site.days)) < 2 for site in taught):
+            raise SwathError(
+                "No place is clear on two dates, so there is nothing to fill one from. "
+                "Add dates, or SAR with --sar."
+            )
+        stride = sum(part.shape[1] for part in clear) // 1_000_000 + 1
+        sample = np.concatenate([part[:, ::stride] for part in clear], axis=1).astype(np.float64)
+        low, high = np.percentile(sample, [0.1, 99.9], axis=1)
+        spread = np.maximum(sample.std(axis=1), 1e-3 * self.spec.white)
+        room = min(max(min(site.extent.shape) for site in taught), self._patch)
+        patch = room // CELL * CELL if self.spec.arch == "fusion" else 1 << room.bit_length() - 1
+        figures = sample.mean(axis=1), spread, low - spread / 4, high + spread / 4
+        mean, deviation, low, high = (tuple(values.tolist()) for values in figures)
+        return replace(self.spec, patch=patch, mean=mean, deviation=deviation, low=low, high=high)
+
+    def _nothing_clear(self, *, paired: bool = False) -> SwathError:
+        needs = f" with SAR within {self.spec.sar_days} days" if paired else ""
+        if paired and self.spec.arch == "mtcgan":
+            needs += f", and another such date within {self.spec.days} days"
+        return SwathError(
+            f"There is nothing clear to learn from: the selected scenes of "
+            f"'{self.parameters['collection']}' have no clear area of {sites.SMALLEST} pixels a "
+            f"side{needs}. Add dates, widen --bbox or --datetime, or check that the cloud mask is "
+            "0 where it is clear."
+        )
+
+    def _mlm(self, spec: Spec) -> tuple[Json, Json]:
+        given, made = spec.bands + spec.sar_bands, spec.bands
+        source = {"name": "scenes", "bands": list(given), "input": models.tensor(len(given))}
+        return source, {
+            "name": "restored",
+            "tasks": ["generative"],
+            "result": models.tensor(len(made)),
+        }
+
+    def _item(self, properties: Json, files: Json) -> Item:
+        moments = [scene.item.datetime for tile in self.tiles for scene in tile.scenes]
+        period = Period.parse(self.settings.datetime)
+        return Item(
+            collection=self.key.collection,
+            id=self.key.id,
+            kind="model",
+            fingerprint=self.fingerprint,
+            geometry=shapely.union_all([grid_footprint(it.grid, it.owned) for it in self.tiles]),
+            datetime=min(moments),
+            end_datetime=max(moments),
+            properties=properties,
+            assets=files,
+            inputs=self.inputs,
+            watches=tuple(tile.watch(self.spec.bands, period) for tile in self.tiles),
+        )
