@@ -103,6 +103,7 @@ class Plan:
     unchanged: list[Item] = field(default_factory=list)
     failed: list[Failure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    review: Callable[[list[Item]], list[str]] | None = None  # further notes, on the outputs
 
 
 # A planner is told which sources have failed so far. A runner yields outcomes as they come, and
@@ -166,6 +167,8 @@ def _execute(catalog: Catalog, planner: Planner, runner: Runner, description: st
         if not conflict and len(report.failed) == failures:
             break
     report.add(Report(unchanged=plan.unchanged, notes=plan.notes))
+    if plan.review:
+        report.notes += plan.review(report.items)
     if report.failed:
         raise BatchError(report)
     return report

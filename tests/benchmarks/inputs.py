@@ -1,5 +1,8 @@
 """Seeded synthetic inputs that compress about as real ones do."""
 
+from datetime import date, timedelta
+from pathlib import Path
+
 import laspy
 import numpy as np
 import pyproj
@@ -30,6 +33,54 @@ def scene(path, height, width, seed=0, *, driver="COG", border=False):
         file.write(data)
         file.descriptions = BANDS
     return path
+
+
+def monsoon(ws, side, dates, seed=0):
+    """Ingests `s2` every 5 days and `s1` every 6. The clouds cover a half, on average.
+
+    The middle dates have 100%, 30%, 5% and no cloud, and are given back by those figures.
+    """
+    rng, first = np.random.default_rng(seed), date(2020, 3, 1)
+    targets = {dates // 2 + offset: share for offset, share in enumerate((100, 30, 5, 0))}
+    ground, growth = (_patchy(rng, side, 24) for _ in range(2))
+    noise = rng.standard_normal((side, side), np.float32)
+
+    def ingest(name, names, bands, nodata, collection, size=10, **settings):
+        transform = Affine(size, 0, 500_000, 0, -size, 5_100_000)
+        with rasterio.open(
+            name, "w", "GTiff", *bands[0].shape, len(bands), "EPSG:32633", transform,
+            bands[0].dtype, nodata, tiled=True, interleave="band",
+        ) as file:  # fmt: skip
+            file.descriptions = names
+            for number, band in enumerate(bands, 1):
+                file.write(band, number)
+        if collection:
+            files = sorted(Path().glob(f"*_{name.partition('_')[2]}"))
+            ws.ingest(files, collection, **settings)
+            for path in files:
+                path.unlink()
+
+    for number in range(dates):
+        day, green = first + timedelta(5 * number), growth * np.float32(number / dates)
+        share = targets.get(number, rng.choice([0, 10, 40, 70, 95, 100, 100, 0]))
+        height = _patchy(rng, side // 2, 200)
+        limit = np.percentile(height[::8, ::8], share) if 0 < share < 100 else share - 1
+        ingest(f"SCL_{day}.tif", ["scl"], [np.uint8(4 + 5 * (height < limit))], 0, None, 20)
+        base = 300 * ground + 20 * np.roll(noise, 7 * number, 1)
+        base += 5000 * (height < limit).repeat(2, 0).repeat(2, 1)
+        levels = (300, -100), (500, 0), (800, -500), (2000, 2000)
+        bands = [(base + (level + rise * green)).astype(np.uint16) for level, rise in levels]
+        ingest(f"S2_{day}.tif", BANDS, bands, 0, "s2", scale=0.0001)
+    for number in range(0, 5 * dates, 6):
+        speckled = growth * np.float32(number / dates) + 1.5 * np.roll(noise, 3 * number + 1, 0)
+        bands = [speckled - 12, speckled[::-1] - 19]
+        ingest(f"S1_{first + timedelta(number)}.tif", ["vv", "vh"], bands, np.nan, "s1")
+    return {share: str(first + timedelta(5 * number)) for number, share in targets.items()}
+
+
+def _patchy(rng, side, pixels):
+    coarse = rng.random((side // pixels + 2,) * 2, np.float32)
+    return np.asarray(Image.fromarray(coarse).resize((side, side), Image.BILINEAR))
 
 
 def orthomosaic(path, side):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import pairwise, product
 from typing import Any, TypeVar
 
 import torch
@@ -18,6 +20,7 @@ Context = TypeVar("Context")
 Array = NDArray[Any]
 
 _STRIP_PIXELS = 1 << 15
+_PIECE = 288  # pixels a side
 
 
 class Classify(nn.Module):
@@ -41,6 +44,37 @@ class Classify(nn.Module):
         return torch.cat(indices, 1), torch.cat(percents, 1)
 
 
+def in_pieces(
+    function: Callable[..., Sequence[torch.Tensor]], inputs: Sequence[torch.Tensor], *, halo: int
+) -> tuple[torch.Tensor, ...]:
+    """What a padded network gives for the whole, from pieces that fit in a CPU's cache.
+
+    The first input and the outputs have the full resolution. Others may have half, or be no image.
+    """
+    height, width = inputs[0].shape[-2:]
+    if not inputs[0].is_cpu or max(height, width) <= _PIECE + 2 * halo:
+        return tuple(function(*inputs))
+
+    def spans(size: int) -> list[tuple[int, int, int, int]]:
+        step = 4 * math.ceil(size / math.ceil(size / _PIECE) / 4)
+        ends = pairwise([*range(0, size, step), size])
+        return [(a, b, max(a - halo, 0), min(b + halo, size)) for a, b in ends]
+
+    outputs: list[torch.Tensor] = []
+    for (r0, r1, top, bottom), (c0, c1, left, right) in product(spans(height), spans(width)):
+        parts = []
+        for x in inputs:
+            k = height // x.shape[-2]
+            parts.append(
+                x[..., top // k : bottom // k, left // k : right // k] if x.ndim > 2 else x
+            )
+        found = function(*parts)
+        outputs = outputs or [y.new_empty((*y.shape[:-2], height, width)) for y in found]
+        for output, y in zip(outputs, found, strict=True):
+            output[..., r0:r1, c0:c1] = y[..., r0 - top : r1 - top, c0 - left : c1 - left]
+    return tuple(outputs)
+
+
 def run(
     net: nn.Module,
     tiles: Iterable[Tile],
@@ -52,33 +86,31 @@ def run(
 ) -> None:
     """For each tile, `read` the inputs with their halo, run `net`, and `write` its outputs.
 
-    Inputs of None skip the network. Writes come in the order of `tiles`, on one thread.
-    At most `readers` + 1 inputs and two outputs are held at a time.
+    Inputs of None skip the network. Each of the `readers` takes its tile through both steps with
+    its share of the cores: threads that compute one tile together would wait on those that read.
+    Writes come in the order of `tiles`, on the caller's thread.
     """
-    net = net.to(device).eval()
+    net, cores = net.to(device).eval(), torch.get_num_threads()
 
-    def load(tile: Tile) -> tuple[Tile, list[torch.Tensor], Context]:
+    @torch.inference_mode()
+    def compute(tile: Tile) -> tuple[Tile, Context, list[Array] | None]:
         inputs, context = read(tile)
-        return tile, [send(torch.from_numpy(part)[None], device) for part in inputs or ()], context
+        if not inputs:
+            return tile, context, None
+        outputs = net(*(send(torch.from_numpy(part)[None], device) for part in inputs))
+        return tile, context, [output[0].cpu().numpy() for output in outputs]
 
-    def store(tile: Tile, context: Context, outputs: Iterable[torch.Tensor] | None) -> None:
-        write(tile, context, None if outputs is None else [o[0].cpu().numpy() for o in outputs])
-
-    with (
-        ThreadPoolExecutor(readers) as reading,
-        ThreadPoolExecutor(1) as writing,
-        torch.inference_mode(),
-        # TF32 would make a GPU's map differ from the CPU's.
-        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-    ):
-        pending: Future[None] | None = None
-        for tile, x, context in _ahead((reading.submit(load, tile) for tile in tiles), readers):
-            outputs = net(*x) if x else None
-            if pending:
-                pending.result()
-            pending = writing.submit(store, tile, context, outputs)
-        if pending:
-            pending.result()
+    torch.set_num_threads(max(cores // readers, 1))
+    try:
+        with (
+            # TF32 would make a GPU's map differ from the CPU's.
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+            ThreadPoolExecutor(readers) as pool,
+        ):
+            for result in _ahead((pool.submit(compute, tile) for tile in tiles), 2 * readers):
+                write(*result)
+    finally:
+        torch.set_num_threads(cores)
 
 
 def _ahead(futures: Iterator[Future[Context]], count: int) -> Iterator[Context]:

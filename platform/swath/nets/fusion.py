@@ -9,9 +9,9 @@ from torch.nn import functional
 SIDE_SLOTS = 2  # references on each side in time: the earlier ones first, the nearest first
 SLOTS = 2 * SIDE_SLOTS
 CELL = 4  # pixels a side, over which SAR is compared between dates
-REACH = 44  # pixels, beyond which no input bears on an output
+SCALES = 3  # at which the scene's own clear pixels are averaged
+REACH = 20  # pixels, beyond which no input bears on an output
 
-_RADII = (1, 4, 13)  # in pairs of pixels, over which the scene's own clear pixels are averaged
 _TINY = 1e-6
 
 
@@ -34,69 +34,75 @@ class Fusion(nn.Module):
 
     def __init__(self, bands: int, polarisations: int, *, filters: int) -> None:
         super().__init__()
-        scene = bands + len(_RADII) * (bands + 1) + 2 * polarisations + 5
-        self.scene = nn.Conv2d(scene, filters, 1)
-        self.reference = nn.Conv2d(bands + 2 * polarisations + 6, filters, 1, bias=False)
-        self.mix = nn.Conv2d(filters, filters, 1)
-        self.trunk = nn.ModuleList(
-            nn.Conv2d(filters, filters, 3, padding=step, dilation=step) for step in (1, 2, 2)
-        )
-        self.ask = nn.Conv2d(filters, filters, 1)
-        self.weigh = nn.Conv2d(filters, 1, 1)
-        self.hidden = nn.Conv2d(filters, filters, 1)
-        self.head = nn.Conv2d(filters, 2 * bands + len(_RADII) + 1, 1)
+        narrow, context = max(filters // 2, 1), SCALES * (bands + 1)
+        self.scene = nn.Conv2d(2 * bands + context + 2 * polarisations + 5, filters, 1)
+        self.reference = nn.Conv2d(bands + 2 * polarisations + 6, narrow, 1, bias=False)
+        self.tell, self.ask = (nn.Conv2d(filters, narrow, 1) for _ in range(2))
+        self.mix = nn.Conv2d(narrow, narrow, 1)
+        self.gather = nn.Conv2d(2 * narrow, filters, 1)
+        self.trunk = nn.ModuleList(nn.Conv2d(filters, filters, 3, padding=1) for _ in range(3))
+        self.weigh = nn.Conv2d(narrow, 1, 1)
+        self.hidden = nn.Conv2d(filters + narrow, filters, 1)
+        self.head = nn.Conv2d(filters, 4 * bands + SCALES + 1, 1)
         for layer in (self.weigh, self.head):  # it starts as the interpolation
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
 
     def forward(
         self,
-        own: torch.Tensor,  # (n, band + 1, h, w): the scene's pixels, then the trust in them
         references: torch.Tensor,  # (n, slot, band, h, w)
         trust: torch.Tensor,  # (n, slot, h, w), 0 for an empty slot
         gaps: torch.Tensor,  # (n, slot, h, w), in days
-        sar: torch.Tensor,  # (n, polarisation + 1, h / 2, w / 2), the last 1 where there is some
-        changes: torch.Tensor,  # (n, slot, polarisation + 1, h / 2, w / 2): since each reference
+        nearby: torch.Tensor,  # (n, scale x (band + 1), h / 2, w / 2): how the clear pixels depart
+        sar: torch.Tensor,  # (n, 2 x polarisation + 1, h / 2, w / 2)
+        changes: torch.Tensor,  # the same for each slot: in SAR, since that reference
         season: torch.Tensor,  # (n, 2)
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The bands (n, band, h, w), and the log of their expected squared error (n, 1, h, w)."""
         count, _, bands = references.shape[:3]
         prior = interpolation(trust, gaps)
         shares, faith, days = _halve(prior), _halve(trust), gaps[..., ::2, ::2]
-        small = _halve(references.flatten(1, 2)).unflatten(1, (SLOTS, bands))
-        base = _weighted(references, prior)
-        seen = own[:, -1:]
-        residual = _halve(torch.cat([(own[:, :-1] - base) * seen, seen], 1))
-        base = _halve(base)
-        nearby = [_normalised(_box(residual, radius)) for radius in _RADII]
+        small = _halve(references)
+        base = _weighted(small, shares)
+        detail = base - _double(_halve(base))
         dated = season[:, :, None, None].expand(-1, -1, *base.shape[2:])
-        sides = (faith[:, ::SIDE_SLOTS] > 0).to(base.dtype)
-        smooth = _box(sar, 1)[:, :-1]
-        scene = self.scene(_packed([base, *nearby, sar, smooth, sides, dated]))
+        sides = faith[:, ::SIDE_SLOTS].sign()
+        scene = self.scene(_packed([_soft(base), _soft(3 * detail), _soft(nearby), sar, sides, dated]))
 
         later = (torch.arange(SLOTS, device=days.device) >= SIDE_SLOTS)[:, None, None] * 2.0 - 1
-        timing = [later * torch.exp(days / -20), later * days / 45, days / 45 - 0.5, faith, shares]
-        broad = _box(changes[:, :, :-1].flatten(1, 2), 3).unflatten(1, (SLOTS, -1))
-        described = [2 * (small - base[:, None]), changes, broad, torch.stack(timing, 2)]
+        days = days / 45
+        timing = [later * torch.exp(days * -2.25), later * days, days - 0.5, faith, shares]
+        described = [_soft(2 * (small - base[:, None])), changes, *(t[:, :, None] for t in timing)]
         each = self.reference(_packed([part.flatten(0, 1) for part in described]))
-        each = self.mix(_plus(each, scene, count).relu_()).relu_()
+        each = self.mix(_plus(each, self.tell(scene.relu())).relu_()).relu_()
+        slots = each.unflatten(0, (count, SLOTS))
 
-        x = scene + _weighted(each.unflatten(0, (count, SLOTS)), shares)
+        halves = (slice(0, SIDE_SLOTS), slice(SIDE_SLOTS, SLOTS))
+        x = scene + self.gather(_packed([_weighted(slots[:, s], shares[:, s]) for s in halves]))
+        wide = functional.avg_pool2d(x, 2)
         for layer in self.trunk:
-            x = x + layer(x.relu())
-        logits = self.weigh(_plus(each, self.ask(x), count).relu_()).view_as(shares)
+            wide = layer(wide.relu()).add_(wide)
+        x = _double(wide).add_(x)
+        logits = self.weigh(_plus(each, self.ask(x)).relu_()).reshape(shares.shape)
         odds = (4 * torch.tanh(logits / 4)).exp()
-        chosen = _weighted(each.unflatten(0, (count, SLOTS)), _reweighed(shares, odds))
-        head = self.head(self.hidden((x + chosen).relu_()).relu_()).contiguous()
-        offset, gain, gates, spread = head.split([bands, bands, len(_RADII), 1], 1)
+        chosen = _weighted(slots, _reweighed(shares, odds))
+        head = self.head(self.hidden(_packed([x.relu(), chosen])).relu_()).contiguous()
+        offset, gain, contrast, trend, gates, spread = head.split([*[bands] * 4, SCALES, 1], 1)
 
+        both = faith[:, :1] * faith[:, SIDE_SLOTS : SIDE_SLOTS + 1]
+        offset = torch.addcmul(offset, trend * both, small[:, SIDE_SLOTS] - small[:, 0])
+        offset.addcmul_(contrast, detail)
+        for gate, found in zip(gates.split(1, 1), nearby.split(bands + 1, 1), strict=True):
+            offset.addcmul_(gate + 1 / SCALES, found[:, :-1])
         mean = _weighted(references, _reweighed(prior, _double(odds)))
-        coarse = _halve(mean)
-        for gate, found in zip(gates.split(1, 1), nearby, strict=True):
-            offset = offset + (gate + 1 / len(_RADII)) * found[:, :-1]
         # The gain acts on the detail within each pair of pixels alone.
-        offset, gain = _double(offset - gain * coarse), _double(gain)
-        return torch.addcmul(mean + offset, gain, mean), _double(spread)
+        offset = _double(offset - gain * _halve(mean))
+        return offset.addcmul_(_double(gain + 1), mean), _double(spread)
+
+
+def _soft(x: torch.Tensor) -> torch.Tensor:
+    """Much the same up to 2, and then ever slower: snow is 20 standard deviations bright."""
+    return x * (1 + x.abs() / 3).rsqrt()
 
 
 def _halve(x: torch.Tensor) -> torch.Tensor:
@@ -108,32 +114,17 @@ def _double(x: torch.Tensor) -> torch.Tensor:
     return functional.interpolate(x, scale_factor=2, mode="bilinear")
 
 
-def _box(x: torch.Tensor, radius: int) -> torch.Tensor:
-    """The mean of a square, of as much of it as lies in the image."""
-    side = 2 * radius + 1
-    x = x.contiguous(memory_format=torch.channels_last)
-    for size, padding in (((side, 1), (radius, 0)), ((1, side), (0, radius))):
-        x = functional.avg_pool2d(x, size, 1, padding, count_include_pad=False)
-    return x
-
-
-def _normalised(sums: torch.Tensor) -> torch.Tensor:
-    """Means of the clear pixels, which fade to 0 as those run out, and then their share."""
-    share = sums[:, -1:]
-    return torch.cat([sums[:, :-1] / (share + 0.02), share / (share + 0.1)], 1)
-
-
 def _packed(parts: list[torch.Tensor]) -> torch.Tensor:
     return torch.cat(parts, 1).contiguous(memory_format=torch.channels_last)
 
 
-def _plus(each: torch.Tensor, shared: torch.Tensor, count: int) -> torch.Tensor:
-    return (each.unflatten(0, (count, SLOTS)) + shared[:, None]).flatten(0, 1)
+def _plus(each: torch.Tensor, shared: torch.Tensor) -> torch.Tensor:
+    return (each.unflatten(0, (-1, SLOTS)) + shared[:, None]).flatten(0, 1)
 
 
 def _weighted(slots: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     total = slots[:, 0] * weights[:, :1]
-    for slot in range(1, SLOTS):
+    for slot in range(1, slots.shape[1]):
         total = total.addcmul_(slots[:, slot], weights[:, slot : slot + 1])
     return total
 

@@ -116,11 +116,9 @@ class Band:
     def processed(self, *steps: str) -> Band:
         return replace(self, processing=", ".join(filter(None, [self.processing, *steps])) or None)
 
-    def physical(self, stored: Array) -> Array:
-        values = stored.astype(self.physical_dtype)
-        if self.scale is not None and self.scale != 1:
-            with np.errstate(over="ignore"):  # a huge nodata value, which is masked afterwards
-                values *= self.scale
+    def physical(self, stored: Array, out: Array | None = None) -> Array:
+        with np.errstate(over="ignore"):  # a huge nodata value, which is masked afterwards
+            values = np.multiply(stored, self.scale or 1, out=out, dtype=self.physical_dtype)
         if self.offset:
             values += self.offset
         return values

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
 from functools import cache
 
@@ -101,16 +101,13 @@ def _scene(scene: Raster, names: Sequence[str], grid: GeoBox, out: Array) -> Arr
             _average(scene, layer, grid, target)
         else:
             values, covered = _nearest(layer, grid)
-            hidden = ~layer.band.valid(values)
-            if covered is not None:
-                hidden |= ~covered
-            if layer.band.mask:
-                hidden |= ~unmasked(scene.layers, layer, grid)
-            if layer.band.role == "data" and (clouds := masked()) is not None:
-                hidden |= clouds
-            target[:] = layer.band.physical(values)
-            if hidden.any():
-                np.copyto(target, np.nan, where=hidden)
+            layer.band.physical(values, target)
+            own = unmasked(scene.layers, layer, grid) if layer.band.mask else None
+            for kept in (covered, layer.band.valid_or_none(values, own)):
+                if kept is not None:
+                    np.copyto(target, np.nan, where=~kept)
+            if layer.band.role == "data" and (clouds := masked()) is not None and clouds.any():
+                np.copyto(target, np.nan, where=clouds)
     return out
 
 
@@ -118,10 +115,7 @@ def cloudy(scene: Raster, grid: GeoBox) -> Array | None:
     """Where the scene's masks hide the ground, or None if it has none."""
     found = None
     for layer in scene.having("cloud"):
-        values, covered = _nearest(layer, grid)
-        hidden = layer.band.hides(values)
-        if covered is not None:
-            hidden &= covered
+        hidden, _ = _nearest(layer, grid, layer.band.hides)
         found = hidden if found is None else found | hidden
     return found
 
@@ -143,19 +137,30 @@ def _parts(layer: Layer, grid: GeoBox) -> list[Window]:
     return list(Window.of(grid).split(max(1, int(2 * SHARD / max(_coarsening(layer, grid), 1)))))
 
 
-def _nearest(layer: Layer, grid: GeoBox) -> tuple[Array, Array | None]:
-    """Stored values on the grid, 0 beyond the layer, and where it covers (None if everywhere)."""
+def _nearest(
+    layer: Layer, grid: GeoBox, test: Callable[[Array], Array] | None = None
+) -> tuple[Array, Array | None]:
+    """Stored values on the grid, 0 beyond the layer, and where it covers (None if everywhere).
+
+    With a `test` of the values, it gives the answers instead.
+    """
     shape = grid.height, grid.width
     out = covered = None
     for part in _parts(layer, grid):
         found = sampling.lookup(
             layer.grid, grid if part.shape == shape else grids.subgrid(grid, part)
         )
-        values = None if found is None else layer.read(found.window)[found.which]
+        values = None
+        if found is not None:
+            values = layer.read(found.window)
+            values = found.pick(test(values) if test else values)
         if values is not None and values.shape == shape:
             return values, None
         if out is None or covered is None:
-            out, covered = np.zeros(shape, layer.band.dtype), np.zeros(shape, bool)
+            out, covered = (
+                np.zeros(shape, bool if test else layer.band.dtype),
+                np.zeros(shape, bool),
+            )
         if found is not None:
             out[part.slices][found.where] = values
             covered[part.slices][found.where] = True

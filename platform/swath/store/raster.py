@@ -8,7 +8,6 @@ from datetime import date, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 from odc.geo.geobox import GeoBox
 
 from swath.store import arrays, geozarr, grids
@@ -37,8 +36,7 @@ class Layer:
     def read(self, window: Window, factor: int = 1) -> Array:
         if factor in self.held:
             return self.held[factor][window.slices].copy()
-        array = arrays.open_array(self.group / geozarr.node(factor, self.band.name))
-        return np.asarray(array[window.slices])
+        return arrays.read_window(self.group / geozarr.node(factor, self.band.name), *window.slices)
 
 
 @dataclass(frozen=True, eq=False)

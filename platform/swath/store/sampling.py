@@ -22,6 +22,13 @@ class Lookup:
     where: Any
     which: Any
 
+    def pick(self, source: Array) -> Array:
+        """`source[which]`, which is several times as fast one axis at a time."""
+        rows, cols = self.which
+        if isinstance(rows, np.ndarray) and rows.ndim == 2:
+            return source.take(cols[0], axis=1).take(rows[:, 0], axis=0)
+        return source[self.which]
+
 
 def lookup(source: GeoBox, target: GeoBox) -> Lookup | None:
     """Nearest neighbours, or None where the grids do not meet.

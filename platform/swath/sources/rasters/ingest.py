@@ -74,8 +74,6 @@ def prepare(
 def plan(
     root: Path, collection: str, found: Sequence[RasterFile], current: Sequence[Item], result: Plan
 ) -> None:
-    if any("swath:filled" in item.properties for item in current):
-        raise SwathError(f"The collection '{collection}' holds restored scenes. Choose another.")
     stored = [Raster.open(root, item) for item in current if "swath:family" in item.properties]
     indexed = {item.id: item for item in current if item.kind == "remote"}
     assembled, failed = scenes.assemble(found, stored)

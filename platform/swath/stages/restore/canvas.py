@@ -73,11 +73,11 @@ class Canvas:
             part = found.window.placed_in(block).within(window).slices
             where = np.zeros(under.shape, bool)
             whole = cv2.erode(fill.view(np.uint8), np.ones((side, side), np.uint8))
-            where[found.where] = whole[part][found.which]
+            where[found.where] = found.pick(whole[part])
             for name in names:
                 plane = cv2.blur(planes[name], (side, side)) if side > 1 else planes[name]
                 values = np.zeros(under.shape, self._bands[name].dtype)
-                values[found.where] = self._stored(name, plane[part][found.which])
+                values[found.where] = self._stored(name, found.pick(plane[part]))
                 self._set(name, under, values, where)
 
     def leave(self, block: Window, cloudy: Array) -> None:

@@ -134,14 +134,21 @@ class Episodes:
 
     def _jittered(self, arrays: list[Array]) -> list[Array]:
         """A small archive has few dates, which the network must not be able to tell by heart."""
-        own, references, trust, gaps, sar, changes, season, truth, known = arrays
+        references, trust, gaps, nearby, sar, changes, season, truth, known = arrays
         rng = self.weather.rng
         gain = np.exp(rng.normal(0, 0.1) + rng.normal(0, 0.04, (len(truth), 1, 1))).astype("f4")
-        own[:-1] *= gain
+        scales = nearby.reshape(-1, len(truth) + 1, *nearby.shape[1:])
+        scales[:, :-1] *= gain
+        truth = truth * gain
+        if scales[:, -1].any():
+            # Light and haze shift a whole scene, which the fill must follow to leave no seam.
+            shift = rng.normal(0, 0.4 * rng.random(), gain.shape).astype("f4")
+            scales[:, :-1] += shift * scales[:, -1:]
+            truth += shift * self.method.spec.columns("deviation")
         # Rain and frost move all of a pass's backscatter.
         sar[:-1] += sar[-1] * np.float32(rng.normal(0, 0.2))
         changes[:, :-1] += changes[:, -1:] * rng.normal(0, 0.15, (len(changes), 1, 1, 1))
         turn = np.arctan2(season[1], season[0]) + rng.normal(0, 0.2)
         season = np.array([np.cos(turn), np.sin(turn)], np.float32)
         gaps = gaps * np.exp(rng.normal(0, 0.15, (len(gaps), 1, 1))).astype("f4")
-        return [own, references * gain, trust, gaps, sar, changes, season, truth * gain, known]
+        return [references * gain, trust, gaps, nearby, sar, changes, season, truth, known]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 
 from swath import options
 from swath.jobs import Job, Plan
@@ -16,7 +17,7 @@ from swath.store.footprint import Region
 from swath.store.raster import Raster, with_any
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
+from swath_catalog.item import EVALUATIONS, MODELS, Item, Json, check_name
 from swath_catalog.times import Period
 
 # Of the smaller scene. Adjoining tiles overlap by less, and would only outdate each other.
@@ -49,7 +50,11 @@ def plan(
         notes.append(str(scenes.unpaired(chosen, radar, spec.sar_days)))
     present = {scene.item.id for scene in everything}
     gone = [stored[name] for name, source in sources.items() if source and source[1] not in present]
-    result = Plan(notes=notes, retire=gone)
+    result = Plan(
+        notes=notes,
+        retire=gone,
+        review=partial(_review, radar=bool(radar), gan=spec.arch != "fusion"),
+    )
     read: set[Raster] = set()
     for scene in chosen:
         others = pictures.near(scene, spec.days, share=_OVERLAP)
@@ -68,6 +73,26 @@ def plan(
         ]:
             units.check(having, band, spec.ranges[band], model.id)
     return result
+
+
+def _review(items: Sequence[Item], *, radar: bool, gan: bool) -> list[str]:
+    """Which scenes were filled from less than the model can use."""
+
+    def lacks(*missing: str) -> Callable[[Json], bool]:
+        return lambda fields: set(missing) <= set(fields["swath:lacking"])
+
+    checks = {
+        "Filled without SAR": lambda fields: radar and lacks("SAR")(fields),
+        "Filled without a later scene": lacks("later scene"),
+        "Filled without any other date": lacks("earlier scene", "later scene"),
+        "Filled with a mere guess, for lack of both": lacks("earlier scene", "later scene", "SAR"),
+    }
+    if gan:
+        checks = {"For lack of input, these still have cloud": itemgetter("eo:cloud_cover")}
+    named = {
+        what: [it.id for it in items if check(it.properties)] for what, check in checks.items()
+    }
+    return [f"{what}: {_some(names)}." for what, names in named.items() if names]
 
 
 def _source(item: Item) -> tuple[str, str] | None:

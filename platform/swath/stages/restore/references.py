@@ -46,14 +46,15 @@ class References:
     values: Array  # (slot, band, y, x); the bands' means in an empty slot
     trust: Array  # (slot, y, x) uint8, 0 in an empty slot
     dates: Array  # (slot, y, x); the case's own in an empty slot
+    gaps: Array  # (slot, y, x), in days
 
     @classmethod
     def empty(cls, case: Case, spec: Spec, slots: int) -> References:
         shape = case.window.shape
         values = np.empty((slots, len(spec.bands), *shape), np.float32)
         values[:] = spec.columns("mean")
-        dates = np.full((slots, *shape), case.date, np.uint16)
-        return cls(values, np.zeros((slots, *shape), np.uint8), dates)
+        dates = np.full((slots, *shape), case.date, np.int16)
+        return cls(values, np.zeros((slots, *shape), np.uint8), dates, np.zeros_like(dates))
 
     def gather(self, case: Case, dates: Sequence[int], slots: Sequence[int], need: Array) -> None:
         """Fill these slots in turn. A date is read only where a needed pixel still lacks one."""
@@ -68,13 +69,14 @@ class References:
         if not (view := case.series.view(date, part.placed_in(case.window), need)):
             return
         rows, cols = part.slices
+        gap = abs(case.series.days[date] - case.series.days[case.date])
         offered = need & (view.trust > 0)
         for slot in slots:
             taken = offered & (self.trust[slot, rows, cols] == 0)
             if taken.all():
                 self.values[slot, :, rows, cols] = view.values
                 self.trust[slot, rows, cols] = view.trust
-                self.dates[slot, rows, cols] = date
+                self.dates[slot, rows, cols], self.gaps[slot, rows, cols] = date, gap
                 return
             if taken.any():
                 mask = taken.view(np.uint8)
@@ -82,6 +84,7 @@ class References:
                     cv2.copyTo(source, mask, target[rows, cols])
                 cv2.copyTo(view.trust, mask, self.trust[slot, rows, cols])
                 np.copyto(self.dates[slot, rows, cols], date, where=taken)
+                np.copyto(self.gaps[slot, rows, cols], gap, where=taken)
                 offered &= ~taken
 
 
@@ -90,7 +93,7 @@ def baselines(case: Case, spec: Spec) -> dict[str, Array]:
     found = References.empty(case, spec, 2)
     for slot, dates in enumerate((case.earlier, case.later)):
         found.gather(case, dates, [slot], case.hidden)
-    (has_before, has_after), (since, until) = found.trust > 0, case.gaps[found.dates]
+    (has_before, has_after), (since, until) = found.trust > 0, found.gaps.astype("f4")
     before, after = found.values
     last = np.where(has_before, before, after)
     share = since / np.maximum(since + until, 1) * has_after

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import cv2
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from swath.store.grids import Array
 
 CONTEXT = 8  # cells, beyond which nothing bears on a cell's doubts
-ROUGH_CONTEXT = 12  # pixels, likewise for `snowy`
+ROUGH_CONTEXT, LENIENT_CONTEXT = 12, 40  # pixels, likewise for `snowy`
 GROWTH = 48  # cells from a cloud, within which doubtful ones are its fringe or its shadow
 
 _NEIGHBOURS = 3  # dates on each side, of which the darkest is taken for the ground
@@ -34,26 +35,41 @@ class Doubts:
     sharper: Array  # with much more contrast than they have, as snow gives
 
 
-def screen(blue: Array | None, infrared: Array, days: Sequence[int]) -> list[Doubts]:
-    none = np.zeros(infrared.shape[1:], bool)
-    found = [Doubts(none.astype(np.uint8), none, none)] * len(days)
-    if blue is not None:
-        sides = zip(blue, *_floors(blue, days, _NEIGHBOURS, _DRIFT), strict=True)
-        found = [_haze(*date) for date in sides]
-        infrared = np.where([doubts.score == 255 for doubts in found], np.nan, infrared)
-    sides = zip(infrared, *_floors(infrared, days, 1, 0), strict=True)
-    return [
-        Doubts(np.maximum(doubts.score, _shade(*date)), doubts.opaque, doubts.sharper)
-        for doubts, date in zip(found, sides, strict=True)
-    ]
+class Screening:
+    """The doubts of each date, worked out when they are first asked for."""
+
+    def __init__(self, blue: Array | None, infrared: Array, days: Sequence[int]) -> None:
+        self._blue, self._infrared = blue, infrared
+        self._found: dict[int, Doubts] = {}
+        if blue is not None:
+            self._ground = _floors(blue, days, _NEIGHBOURS, _DRIFT)
+            for shown, values, *sides in zip(infrared, blue, *self._ground, strict=True):
+                shown[values - np.fmax(*sides) > _LOCAL] = np.nan
+        self._lit = np.minimum(*_floors(infrared, days, 1, 0))
+
+    def __getitem__(self, date: int) -> Doubts:
+        if date not in self._found:
+            # Both sides must be brighter: a paddy that has been flooded is as dark as a shadow.
+            infrared, lit = self._infrared[date], self._lit[date]
+            shade = _byte(_mean((lit - infrared) / np.maximum(lit, 0.12), 1) / _SHADOW, infrared)
+            doubts = Doubts(shade, *np.zeros((2, *shade.shape), bool))
+            if self._blue is not None:
+                doubts = _haze(self._blue[date], *(side[date] for side in self._ground))
+                np.maximum(doubts.score, shade, out=doubts.score)
+            self._found[date] = doubts
+        return self._found[date]
 
 
-def snowy(blue: Array, swir: Array | None, sharper: Array) -> Array:
-    """Which bright pixels are ground after all: snow is dark in the SWIR, and cloud is smooth."""
+def snowy(blue: Array, swir: Array | None, sharper: Array, *, lenient: bool) -> Array:
+    """Which bright pixels are ground after all: snow is dark in the SWIR, and cloud is smooth.
+
+    `lenient` also takes in the smooth fields between snowy woods and villages.
+    """
     blue = np.nan_to_num(blue)
     rough = abs(blue - cv2.blur(blue, (3, 3))) > np.maximum(0.008, 0.03 * blue)
-    side = 2 * ROUGH_CONTEXT - 1
-    found = sharper & (cv2.blur(rough.view(np.uint8) * np.uint8(255), (side, side)) > 64)
+    side = 2 * (LENIENT_CONTEXT if lenient else ROUGH_CONTEXT) - 1
+    share = cv2.blur((rough & sharper).view(np.uint8) * np.uint8(255), (side, side))
+    found = share > (40 if lenient else 64)
     return found if swir is None else found | (blue > 4 * np.maximum(swir, 0.05))
 
 
@@ -69,19 +85,18 @@ def dilated(mask: Array, pixels: int) -> Array:
     return cv2.dilate(np.ascontiguousarray(mask).view(np.uint8), square).view(bool)
 
 
-def _floors(series: Array, days: Sequence[int], count: int, drift: float) -> list[list[Array]]:
+def _floors(series: Array, days: Sequence[int], count: int, drift: float) -> Array:
     """For each date, the least of the `count` values before it; then of those after it."""
-    sides = []
-    for sign in (1, -1):
-        latest = [np.full(series.shape[1:], np.nan, np.float32) for _ in range(count)]
-        floors = []
-        for values, day in list(zip(series, days, strict=True))[::sign]:
-            allowance = np.float32(drift * sign * (day - days[0]))
-            floors.append(np.fmin.reduce(latest) + allowance)
-            seen = np.isfinite(values).view(np.uint8)
+    sides = np.empty((2, *series.shape), np.float32)
+    for sign, floors in zip((1, -1), sides, strict=True):
+        latest = np.full((count, *series.shape[1:]), np.nan, np.float32)
+        for date in range(len(days))[::sign]:
+            allowance = np.float32(drift * sign * (days[date] - days[0]))
+            np.add(reduce(np.fmin, latest), allowance, out=floors[date])
+            seen = np.isfinite(series[date]).view(np.uint8)
             for rank in reversed(range(count)):
-                cv2.copyTo(latest[rank - 1] if rank else values - allowance, seen, latest[rank])
-        sides.append(floors[::sign])
+                newer = latest[rank - 1] if rank else series[date] - allowance
+                cv2.copyTo(newer, seen, latest[rank])
     return sides
 
 
@@ -97,12 +112,6 @@ def _haze(blue: Array, before: Array, after: Array) -> Doubts:
     score[opaque] = 1
     sharper = _contrast(blue) > 2 * _contrast(ground) if (score >= 1).any() else opaque
     return Doubts(_byte(score, blue), opaque, sharper)
-
-
-def _shade(infrared: Array, before: Array, after: Array) -> Array:
-    # Both sides must be brighter: a paddy that has been flooded is as dark as a shadow.
-    lit = np.minimum(before, after)
-    return _byte(_mean((lit - infrared) / np.maximum(lit, 0.12), 1) / _SHADOW, infrared)
 
 
 def _contrast(image: Array) -> Array:

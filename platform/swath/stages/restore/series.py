@@ -114,7 +114,7 @@ class Stack:
 
     def clouds(self, date: int, window: Window, *, screen: bool) -> tuple[Array, Array]:
         """The pixels to fill, and those among them that only the screening found."""
-        around = self._around(window, self.margin)
+        around = self._around(window, self.margin + screening.LENIENT_CONTEXT)
         inner, grid = window.within(around).slices, grids.subgrid(self.grid, around)
         scene = self.scenes[date]
         flagged = self._flagged(scene, grid)
@@ -132,16 +132,16 @@ class Stack:
 
     def screen(self) -> None:
         """Do now what the first reader would otherwise do."""
-        self._doubts  # noqa: B018
+        self._screening  # noqa: B018
 
     @cached_property
     def _screened(self) -> Window:
         reach = CELL * (screening.CONTEXT + screening.GROWTH + 2)
-        return self._around(self.region, self.margin + _FEATHER + reach)
+        return self._around(self.region, self.margin + screening.LENIENT_CONTEXT + reach)
 
     @cached_property
-    def _doubts(self) -> dict[int, screening.Doubts]:
-        """Of the dates that show anything."""
+    def _screening(self) -> tuple[list[int], screening.Screening | None]:
+        """The dates that show anything, and their screening."""
         names = [name for name in (self.spec.haze_band, self.spec.shade_band) if name]
         grid = self._cell_grid(self._screened)
 
@@ -154,30 +154,34 @@ class Stack:
 
         read = enumerate(threads.each(cells, self.scenes))
         if not (shown := {date: values for date, values in read if values is not None}):
-            return {}
+            return [], None
         *blue, infrared = np.stack(list(shown.values()), axis=1)
-        found = screening.screen(blue[0] if blue else None, infrared, [self.days[d] for d in shown])
-        return dict(zip(shown, found, strict=True))
+        days = [self.days[date] for date in shown]
+        return list(shown), screening.Screening(blue[0] if blue else None, infrared, days)
+
+    def _doubts(self, date: int) -> screening.Doubts | None:
+        shown, found = self._screening
+        return found[shown.index(date)] if found and date in shown else None
 
     def _doubt(self, date: int, window: Window, values: Array | None = None) -> Array:
         """The screening's score by pixel, with snow let off."""
-        if not (doubts := self._doubts.get(date)):
+        if not (doubts := self._doubts(date)):
             return np.zeros(window.shape, np.uint8)
         score = self._by_pixel(doubts.score, window)
         if self.spec.haze_band and (score == 255).any():
             names = [name for name in (self.spec.haze_band, "swir16") if name in self.spec.bands]
-            if values is None:
+            if lenient := values is None:
                 scene = self.scenes[date].without("cloud")
                 values = mosaic.read([scene], names, grids.subgrid(self.grid, window))
             else:
                 values = values[[self.spec.bands.index(name) for name in names]]
             blue, *swir = values / np.float32(self.spec.white)
             sharper = self._by_pixel(doubts.sharper, window)
-            score[screening.snowy(blue, swir[0] if swir else None, sharper)] //= 2
+            score[screening.snowy(blue, swir[0] if swir else None, sharper, lenient=lenient)] //= 2
         return score
 
     def _missed(self, date: int, window: Window) -> Array:
-        if (doubts := self._doubts.get(date)) and (doubts.score == 255).any():
+        if (doubts := self._doubts(date)) and (doubts.score == 255).any():
             coarse = self._coarse(self.scenes[date])
             flagged = self._flagged(coarse, self._cell_grid(self._screened))
             if (found := self._by_pixel(screening.missed(doubts, flagged), window)).any():

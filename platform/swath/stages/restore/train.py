@@ -192,11 +192,12 @@ class _Run:
             )
         stride = sum(part.shape[1] for part in clear) // 1_000_000 + 1
         sample = np.concatenate([part[:, ::stride] for part in clear], axis=1).astype(np.float64)
-        low, high = np.percentile(sample, [0.1, 99.9], axis=1)
-        spread = np.maximum(sample.std(axis=1), 1e-3 * self.spec.white)
+        # Quantiles, since a month of snow would swamp a mean and a standard deviation.
+        low, lower, middle, upper, high = np.percentile(sample, [0.1, 25, 50, 75, 99.9], axis=1)
+        spread = np.maximum(0.74 * (upper - lower), 0.01 * self.spec.white)
         room = min(max(min(site.extent.shape) for site in taught), self._patch)
         patch = room // CELL * CELL if self.spec.arch == "fusion" else 1 << room.bit_length() - 1
-        figures = sample.mean(axis=1), spread, low - spread / 4, high + spread / 4
+        figures = middle, spread, low - spread / 4, high + spread / 4
         mean, deviation, low, high = (tuple(values.tolist()) for values in figures)
         return replace(self.spec, patch=patch, mean=mean, deviation=deviation, low=low, high=high)
 

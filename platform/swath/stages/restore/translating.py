@@ -81,7 +81,7 @@ class _Physical(nn.Module):
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         low, high = (x.new_tensor(self.spec.columns(end)) for end in ("low", "high"))
         signed = self.generator(x.contiguous(memory_format=torch.channels_last)).contiguous()
-        restored = torch.addcmul((low + high) / 2, signed, (high - low) / 2)
+        restored = signed.mul_((high - low) / 2).add_((low + high) / 2)
         return restored, torch.full_like(restored[:, 0], self.spec.error)
 
 
@@ -89,7 +89,7 @@ class _Paired:
     """The views of a series, only where they have SAR too. It keeps the SAR that it has read."""
 
     def __init__(self, series: Series) -> None:
-        self._series = series
+        self._series, self.days = series, series.days
         self.read: list[tuple[int, Window, Array]] = []
 
     def view(self, date: int, window: Window, need: Array) -> View | None:
