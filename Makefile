@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: env demo test lint wheel-test bench pins
+.PHONY: env demo test lint wheel-test bench accuracy pins
 
 env: .venv/.ready
 
@@ -27,6 +27,10 @@ wheel-test: env
 bench: env
 	$(BIN)/python -m tests.benchmarks.speed
 	$(BIN)/python -m tests.benchmarks.growth
+	$(BIN)/python -m tests.benchmarks.restoration
+
+accuracy: env
+	$(BIN)/python -m tests.benchmarks.accuracy
 
 # Records the versions now in .venv as the ones to install.
 pins: env

@@ -43,9 +43,8 @@ class Watch(NamedTuple):
 
     collection: str
     bands: list[str]  # any of them
-    places: list[
-        str
-    ]  # any of them, or else nearly this box; with none, anything that meets the box
+    # Any of them, or else nearly this box. With none, anything that meets the box.
+    places: list[str]
     west: float
     south: float
     east: float

@@ -51,7 +51,7 @@ def fusion_inputs(side, seed=0):
             torch.randn(1, slots, 3, side, side),
             torch.rand(1, slots, side, side),
             torch.rand(1, slots, side, side) * 40,
-            torch.randn(1, 12, *half),
+            torch.rand(1, 12, *half) * 0.9,
             torch.randn(1, 5, *half),
             torch.randn(1, slots, 5, *half),
             torch.randn(1, 2),
@@ -72,6 +72,14 @@ def test_fusion_starts_as_the_linear_interpolation():
     found, _ = fusion.Fusion(3, 2, filters=8)(references, trust, gaps, 0 * nearby, *others)
     expected = 0.75 * references[:, 0] + 0.25 * references[:, 2]
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+def test_fusion_with_no_credit_is_the_interpolation_whatever_it_has_learnt():
+    references, trust, gaps, nearby, *others = fusion_inputs(16)
+    trust[:], gaps[:] = torch.tensor([1.0, 0, 1, 0])[:, None, None], 9
+    (net := scrambled()).credit.zero_()
+    found, _ = net(references, trust, gaps, 0 * nearby, *others)
+    torch.testing.assert_close(found, references[:, ::2].mean(1), atol=1e-4, rtol=0)
 
 
 def test_fusion_in_pieces_equals_the_whole():

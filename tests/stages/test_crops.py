@@ -128,7 +128,7 @@ def test_labels_are_used_in_their_season_and_each_season_gets_a_map(farm, tmp_pa
         assert [item.properties["swath:season"]["name"] for item in maps] == seasons
         assert (classes(farm, f"by-{name}") == make.cover()).mean() > 0.9
         (scores,) = farm.evaluate(f"by-{name}", truth="dated").items
-        assert [read.id for read in scores.inputs if read.role == "map"] == [maps[1].id]
+        assert [read.id for read in scores.inputs if read.role == "output"] == [maps[1].id]
 
 
 @pytest.mark.parametrize(

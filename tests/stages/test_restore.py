@@ -2,6 +2,7 @@ import json
 import shutil
 
 import numpy as np
+import pystac.validation
 import pytest
 import rasterio
 from hypothesis import given
@@ -12,7 +13,9 @@ import swath
 from swath import SwathError
 from swath.stages.restore import fusing
 from swath.stages.restore.cover import cover
+from swath_flows import pipeline
 from tests import make, make_restore
+from tests.catalog.test_stac import schema, validate
 from tests.make_restore import BANDS, archive, day, truth
 
 SHAPE = 64, 80
@@ -163,7 +166,8 @@ def test_the_scenes_own_clear_pixels_leave_no_step_at_a_clouds_edge(trained, tmp
     other(trained, tmp_path, range(8), special={4: {"cloud": np.s_[:, 40:], "edit": haze}})
     excess = restore(trained, 4)["nir"] - truth(4, SHAPE)[2]
     assert excess[:, 36].mean() == pytest.approx(500, abs=1)
-    assert excess[:, 37].mean() == pytest.approx(500, abs=170)
+    assert excess[:, 37].mean() == pytest.approx(500, abs=90)
+    assert abs(np.diff(excess[:, 36:46].mean(axis=0))).max() < 100
 
 
 def test_blocks_and_shards_leave_no_seams_and_clear_ones_are_not_computed(
@@ -228,7 +232,9 @@ def test_evaluation_scores_the_filled_pixels_and_draws_them(trained, tmp_path, c
     for step in (3, 6):
         make_restore.optical(tmp_path / "truth", step)
     trained.ingest(tmp_path / "truth", "truth", scale=0.0001)
-    done = command("-w", trained.root, *["evaluate", "restored", "--truth", "truth", "--format", "json"])
+    done = command(
+        "-w", trained.root, *["evaluate", "restored", "--truth", "truth", "--format", "json"]
+    )
     scores = json.loads(done.stdout)
     found = np.stack([[arrays(trained, "restored", s)[b] for b in BANDS] for s in (3, 6)])
     filled = np.stack([arrays(trained, "restored", step)["filled"] for step in (3, 6)]) == 1
@@ -242,6 +248,27 @@ def test_evaluation_scores_the_filled_pixels_and_draws_them(trained, tmp_path, c
     trained.ingest(tmp_path / "truth", "counts")
     with pytest.raises(SwathError, match="Ingest both with --scale"):
         trained.evaluate("restored", truth="counts")
+
+
+def test_the_model_and_the_scenes_are_valid_stac(trained):
+    model, scene = (trained.show(str(trained.search(c)[0].key)) for c in ("models", "restored"))
+    for document in (model, scene):
+        json.dumps(document, allow_nan=False)
+        assert pystac.validation.validate_dict(document, extensions=[])
+    validate(model, schema("mlm/v1.4.0"))
+
+
+def test_a_pipeline_does_what_the_methods_do(trained, tmp_path):
+    steps = [
+        {"train": {"stage": "restore", "collection": "s2", **MODEL}},
+        {"predict": {"model": "m", "collection": "s2", "sar": "s1", "to": "restored"}},
+    ]
+    (path := tmp_path / "p.yaml").write_text(json.dumps({"steps": steps}))
+    (loaded := pipeline.load(path)).check_against(trained)
+    assert [len(step.run(trained).unchanged) for step in loaded.steps] == [1, 10]
+    path.write_text(json.dumps({"steps": steps}).replace('"s1"', '"radar"'))
+    with pytest.raises(SwathError, match=r"train.sar: No earlier step writes 'radar'"):
+        pipeline.load(path).check_against(trained)
 
 
 @pytest.mark.parametrize("arch", ["pix2pix", "cyclegan", "mtcgan"])

@@ -1,4 +1,4 @@
-"""A seeded synthetic farm landscape: a season of cloudy scenes, crop labels and a LiDAR tile."""
+"""A seeded synthetic farm landscape: a season of cloudy scenes and SAR, labels and LiDAR."""
 
 from __future__ import annotations
 
@@ -48,11 +48,13 @@ _SOIL, _LEAF, _RIVER, _CLOUD = np.array(
         [0.5, 0.5, 0.5, 0.55],
     ]
 )[:, :, None, None]
+_BARE, _CANOPY = np.array([[0.04, 0.004], [0.09, 0.035]])[:, :, None, None]  # VV and VH power
+_LOOKS = 10
 
 
 def generate(folder: Path, seed: int = 7) -> None:
     rng = np.random.default_rng(seed)
-    (folder / "scenes").mkdir(parents=True, exist_ok=True)
+    (speckle,) = rng.spawn(1)
     parcels, codes = _land(rng)
     count = parcels.max() + 1
     shift, vigour, soil = (rng.normal(0, s, count)[parcels] for s in (7, 0.07, 0.1))
@@ -78,6 +80,9 @@ def generate(folder: Path, seed: int = 7) -> None:
             np.where(cloudy, 9, 4).astype(np.uint8)[None],
             ("SCL",),
         )
+        power = np.where(codes == _WATER, _BARE / 8, _BARE + _CANOPY * canopy)
+        power = (power * speckle.gamma(_LOOKS, 1 / _LOOKS, power.shape)).astype(np.float32)
+        _write(folder / "sar" / f"S1_{day + timedelta(1)}.tif", power, ("vv", "vh"))
     surveyed = rng.random(count)[parcels] < 0.6
     labels = folder / "crops_2024.tif"
     _write(
@@ -112,6 +117,7 @@ def _smooth(rng: np.random.Generator, cells: int) -> Array:
 
 def _write(path: Path, data: Array, names: tuple[str, ...]) -> None:
     count, height, width = data.shape
+    path.parent.mkdir(parents=True, exist_ok=True)
     transform = TRANSFORM @ Affine.scale(SIZE // width)
     with rasterio.open(
         path, "w", "GTiff", width, height, count, CRS, transform, data.dtype, 0, compress="deflate"

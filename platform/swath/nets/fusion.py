@@ -10,6 +10,7 @@ SIDE_SLOTS = 2  # references on each side in time: the earlier ones first, the n
 SLOTS = 2 * SIDE_SLOTS
 CELL = 4  # pixels a side, over which SAR is compared between dates
 SCALES = 3  # at which the scene's own clear pixels are averaged
+FEW = 0.03  # a share of clear pixels, whose mean counts by half
 REACH = 20  # pixels, beyond which no input bears on an output
 
 _TINY = 1e-6
@@ -21,7 +22,7 @@ def interpolation(trust: torch.Tensor, gaps: torch.Tensor) -> torch.Tensor:
     A second reference takes over as trust in the first fades, so the edges of clouds leave no step.
     """
     first, second = trust[:, 0::2], trust[:, 1::2]
-    weights = torch.stack([first, second * (1 - 0.9 * first)], 2).flatten(1, 2) / (gaps + 1)
+    weights = torch.stack([first, second * (1 - 0.95 * first)], 2).flatten(1, 2) / (gaps + 1)
     return weights / (weights.sum(1, keepdim=True) + _TINY * _TINY)
 
 
@@ -32,8 +33,11 @@ class Fusion(nn.Module):
     the references' own. Optical values are standardised; sides are multiples of `CELL`.
     """
 
+    credit: torch.Tensor  # the share of what it has learnt that it applies, given a reference
+
     def __init__(self, bands: int, polarisations: int, *, filters: int) -> None:
         super().__init__()
+        self.register_buffer("credit", torch.ones(()))
         narrow, context = max(filters // 2, 1), SCALES * (bands + 1)
         self.scene = nn.Conv2d(2 * bands + context + 2 * polarisations + 5, filters, 1)
         self.reference = nn.Conv2d(bands + 2 * polarisations + 6, narrow, 1, bias=False)
@@ -67,7 +71,9 @@ class Fusion(nn.Module):
         detail = base - _double(_halve(base))
         dated = season[:, :, None, None].expand(-1, -1, *base.shape[2:])
         sides = faith[:, ::SIDE_SLOTS].sign()
-        scene = self.scene(_packed([_soft(base), _soft(3 * detail), _soft(nearby), sar, sides, dated]))
+        scene = self.scene(
+            _packed([_soft(base), _soft(3 * detail), _soft(nearby), sar, sides, dated])
+        )
 
         later = (torch.arange(SLOTS, device=days.device) >= SIDE_SLOTS)[:, None, None] * 2.0 - 1
         days = days / 45
@@ -79,25 +85,48 @@ class Fusion(nn.Module):
 
         halves = (slice(0, SIDE_SLOTS), slice(SIDE_SLOTS, SLOTS))
         x = scene + self.gather(_packed([_weighted(slots[:, s], shares[:, s]) for s in halves]))
+        x = functional.dropout2d(x, 0.15, self.training)
         wide = functional.avg_pool2d(x, 2)
         for layer in self.trunk:
             wide = layer(wide.relu()).add_(wide)
         x = _double(wide).add_(x)
         logits = self.weigh(_plus(each, self.ask(x)).relu_()).reshape(shares.shape)
-        odds = (4 * torch.tanh(logits / 4)).exp()
+        odds = _bounded(logits, 2).exp()
         chosen = _weighted(slots, _reweighed(shares, odds))
         head = self.head(self.hidden(_packed([x.relu(), chosen])).relu_()).contiguous()
         offset, gain, contrast, trend, gates, spread = head.split([*[bands] * 4, SCALES, 1], 1)
 
         both = faith[:, :1] * faith[:, SIDE_SLOTS : SIDE_SLOTS + 1]
-        offset = torch.addcmul(offset, trend * both, small[:, SIDE_SLOTS] - small[:, 0])
-        offset.addcmul_(contrast, detail)
-        for gate, found in zip(gates.split(1, 1), nearby.split(bands + 1, 1), strict=True):
+        # Bounds keep an unfamiliar season from turning into a wild picture, such as made-up snow.
+        offset = _bounded(offset, 3).addcmul_(contrast.tanh(), detail)
+        offset.addcmul_(_bounded(trend, 0.7) * both, small[:, SIDE_SLOTS] - small[:, 0])
+        credit = 1 + (self.credit - 1) * faith.amax(1, keepdim=True)
+        offset, gain, gates = offset * credit, gain * credit, gates * credit
+        scales = nearby.split(bands + 1, 1)
+        for gate, found in zip(gates.split(1, 1), scales, strict=True):
             offset.addcmul_(gate + 1 / SCALES, found[:, :-1])
+        odds = odds * self.credit + (shares * odds).sum(1, keepdim=True) * (1 - self.credit) + _TINY
         mean = _weighted(references, _reweighed(prior, _double(odds)))
+        halved = _halve(mean)
+        departure, nearness = _edge(*scales[:2])
+        offset = offset.lerp(departure + base - halved, nearness)
         # The gain acts on the detail within each pair of pixels alone.
-        offset = _double(offset - gain * _halve(mean))
+        offset = _double(offset - gain * halved)
         return offset.addcmul_(_double(gain + 1), mean), _double(spread)
+
+
+def _edge(near: torch.Tensor, far: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """How the closest clear pixels depart, and a weight from 1 beside them to 0 a few pixels off.
+
+    The fill takes on their departure there, whatever it has learnt, so a cloud leaves no outline.
+    """
+    fading = far[:, -1:]
+    departure = near[:, :-1] + (1 - near[:, -1:]) * far[:, :-1] / (fading + _TINY)
+    return departure, (3 * FEW * fading / (1 - fading)).clamp(max=1).square()
+
+
+def _bounded(x: torch.Tensor, most: float) -> torch.Tensor:
+    return most * torch.tanh(x / most)
 
 
 def _soft(x: torch.Tensor) -> torch.Tensor:

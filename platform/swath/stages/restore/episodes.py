@@ -19,7 +19,7 @@ from swath.stages.restore.sites import TRUE, Site
 from swath.stages.restore.translating import Translating
 from swath.store.grids import Array, Window
 
-_STEPS = 100
+STEPS = 100
 _BATCH_PIXELS = 1 << 15
 _LEAST_TRUTH = 0.2  # of a patch
 _LONGEST_SPELL = 40  # days of made-up bad weather, on either side
@@ -89,7 +89,7 @@ class Episodes:
     patches: Sequence[Patch]
     weather: Weather
     validate: Callable[[nn.Module, torch.device], float | None]
-    steps: int = _STEPS
+    steps: int = STEPS
 
     def batches(self) -> Iterator[Batch]:
         rng = self.weather.rng

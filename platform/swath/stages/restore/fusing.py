@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from swath.nets import engine
-from swath.nets.fusion import CELL, REACH, SIDE_SLOTS, SLOTS, Fusion, interpolation
+from swath.nets.fusion import CELL, FEW, REACH, SIDE_SLOTS, SLOTS, Fusion, interpolation
 from swath.nets.training import Batch, Recipe
 from swath.stages.restore import screening
 from swath.stages.restore.methods import Inputs
@@ -23,14 +23,13 @@ from swath.store.grids import Array, Window
 
 _RADII = (1, 4, 15)  # pairs of pixels, over which the scene's own clear ones are averaged
 _SMALL = 0.25  # standard deviations: an error below this is squared, and one above it is not
-_FEW = 0.03  # a share of clear pixels, whose mean counts by half
 _CHANGE = 3  # dB of change that make 1
 
 
 @dataclass(frozen=True, slots=True)
 class Fusing:
     spec: Spec
-    recipe: ClassVar[Recipe] = Recipe(learning_rate=4e-3)
+    recipe: ClassVar[Recipe] = Recipe(learning_rate=4e-3, weight_decay=0.5)
     halo: ClassVar[int] = REACH + 2 * _RADII[-1] + 2
     step: ClassVar[int] = 128
 
@@ -68,6 +67,11 @@ class Fusing:
     def predictor(self, net: nn.Module) -> nn.Module:
         return net
 
+    @staticmethod
+    def set_credit(net: nn.Module, credit: float) -> None:
+        assert isinstance(net, _Physical)
+        net.net.credit.fill_(credit)
+
     def _departures(self, case: Case, found: References) -> Array:
         """How the scene's clear pixels depart from the interpolation, near and further off.
 
@@ -90,7 +94,7 @@ class Fusing:
             for radius, planes in zip(_RADII, out, strict=True):
                 for source, target in zip(halved, planes, strict=True):
                     cv2.blur(source, (2 * radius + 1,) * 2, target)
-                planes /= planes[-1] + _FEW
+                planes /= planes[-1] + FEW
                 planes[:-1] /= self.spec.columns("deviation")
         return out.reshape(-1, *half)
 

@@ -143,7 +143,7 @@ class Restoring:
             for name in _BASIS:
                 counts[name] += _count(fill[inner] & getattr(inputs, name)[inner])
 
-        tasks, net = self._tasks(canvas, method, counts), _predictor(self.root, self.model)
+        tasks, net = self._tasks(canvas, method, counts), predictor(self.root, self.model)
         with progress.bar(f"Restoring {self.id}", len(canvas.shards)) as advance:
             engine.run(net, tasks, read, write, device=device.pick(), readers=min(threads.CORES, 4))
         return counts
@@ -224,7 +224,7 @@ def _count(mask: Array) -> int:
 
 
 @lru_cache(maxsize=1)  # the scenes of a step share it
-def _predictor(root: Path, model: Item) -> nn.Module:
+def predictor(root: Path, model: Item) -> nn.Module:
     method = architectures.method(Spec.of(model))
-    models.load(root, model, predictor := method.predictor(method.network()))
-    return predictor
+    models.load(root, model, net := method.predictor(method.network()))
+    return net

@@ -45,16 +45,19 @@ class Screening:
             self._ground = _floors(blue, days, _NEIGHBOURS, _DRIFT)
             for shown, values, *sides in zip(infrared, blue, *self._ground, strict=True):
                 shown[values - np.fmax(*sides) > _LOCAL] = np.nan
-        self._lit = np.minimum(*_floors(infrared, days, 1, 0))
+        self._lit = np.minimum(*_floors(infrared, days, 1, -2 * _DRIFT))
 
     def __getitem__(self, date: int) -> Doubts:
         if date not in self._found:
             # Both sides must be brighter: a paddy that has been flooded is as dark as a shadow.
             infrared, lit = self._infrared[date], self._lit[date]
-            shade = _byte(_mean((lit - infrared) / np.maximum(lit, 0.12), 1) / _SHADOW, infrared)
+            loss = (lit - infrared) / np.maximum(lit, 0.12)
+            if self._blue is not None:  # bare soil between snow and a crop is no shadow either
+                loss[self._blue[date] > np.fmin(*self._ground[:, date])] = 0
+            shade = _byte(_mean(loss, 1) / _SHADOW, infrared)
             doubts = Doubts(shade, *np.zeros((2, *shade.shape), bool))
             if self._blue is not None:
-                doubts = _haze(self._blue[date], *(side[date] for side in self._ground))
+                doubts = _haze(self._blue[date], *self._ground[:, date])
                 np.maximum(doubts.score, shade, out=doubts.score)
             self._found[date] = doubts
         return self._found[date]

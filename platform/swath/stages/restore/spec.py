@@ -35,6 +35,7 @@ class Spec:
     deviation: tuple[float, ...] = ()
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
+    credit: float = 1.0  # the share of its correction that the default network applies
     error: float = 1.0  # turns the network's estimate of its error into the one seen in validation
 
     @property

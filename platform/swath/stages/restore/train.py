@@ -14,8 +14,9 @@ from swath.jobs import Job, Plan
 from swath.nets import device, training
 from swath.nets.fusion import CELL
 from swath.stages import models, tiles, units
-from swath.stages.restore import architectures, episodes, report, scenes, sites
+from swath.stages.restore import architectures, credit, episodes, report, scenes, sites
 from swath.stages.restore.episodes import Episodes, Weather
+from swath.stages.restore.fusing import Fusing
 from swath.stages.restore.sites import TRUE, Site
 from swath.stages.restore.spec import Spec
 from swath.stages.restore.validation import Validation
@@ -133,24 +134,22 @@ class _Run:
         weather = Weather(taught, rng)
         validation = Validation(method, held_out, weather)
         task = Episodes(method, patches, weather, validation.score)
-        with (
-            training.seeded(settings.seed),
-            progress.bar("Training", settings.epochs * task.steps) as advance,
-        ):
-            net = method.network()
-            history = training.fit(
-                net,
-                task,
-                epochs=settings.epochs,
-                device=where,
-                recipe=method.recipe,
-                on_step=advance,
-            )
-        models.check_converged(history)
+        with training.seeded(settings.seed):
+            net, epochs = method.network(), settings.epochs
+            with progress.bar("Training", epochs * task.steps) as advance:
+                history = training.fit(
+                    net, task, epochs=epochs, device=where, recipe=method.recipe, on_step=advance
+                )
+            models.check_converged(history)
+            if isinstance(method, Fusing):
+                share = credit.estimate(
+                    method, taught, patches, weather, epochs=epochs, device=where
+                )
+                method.set_credit(net, share)
+                spec = replace(spec, credit=share)
         tallies = validation.tallies(net, where)
         if validation:
-            seen, expected = validation.errors(net, where)
-            spec = replace(spec, error=seen / expected)
+            spec = replace(spec, error=validation.surprise(net, where))
         elif spec.arch != "fusion":  # it has no estimate of its own
             spec = replace(spec, error=float(np.mean(spec.deviation)))
         predictor = method.predictor(net)

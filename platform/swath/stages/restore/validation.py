@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,7 +35,14 @@ class _Trial:
 class Validation:
     """The same trials after every epoch: clear dates under made-up cloud."""
 
-    def __init__(self, method: Method, sites: Sequence[Site], weather: Weather) -> None:
+    def __init__(
+        self,
+        method: Method,
+        sites: Sequence[Site],
+        weather: Weather,
+        *,
+        days: Callable[[int], bool] = lambda day: True,
+    ) -> None:
         self._method = method
         self._trials: list[_Trial] = []
         places = [
@@ -42,6 +50,7 @@ class Validation:
             for site in sites
             for block in site.extent.split(_SIDE)
             for date in np.flatnonzero((site.trust[:, *block.slices] >= TRUE).mean((1, 2)) > 0.3)
+            if days(site.days[int(date)])
         ] * 2
         pixels = 0
         for pick in weather.rng.permutation(len(places))[:_MOST_TRIALS]:
@@ -64,15 +73,26 @@ class Validation:
         return bool(self._trials)
 
     def score(self, net: nn.Module, device: torch.device) -> float | None:
-        return -self.errors(net, device)[0] if self else None
+        """Minus the RMSE of the filled pixels."""
+        seen, _, pixels = self.squares(net, device).sum(axis=0)
+        return -math.sqrt(seen / pixels) if self else None
 
-    def errors(self, net: nn.Module, device: torch.device) -> tuple[float, float]:
-        """The RMSE of the filled pixels, and the one that the network expected."""
-        sums = np.zeros(3)
-        for trial, restored, expected in self._run(net, device):
+    def surprise(self, net: nn.Module, device: torch.device) -> float:
+        """How many times the expected error the true one is, in a typical trial."""
+        seen, expected, pixels = self.squares(net, device).T
+        return math.exp(np.average(np.log(seen / expected + 1e-12), weights=pixels) / 2)
+
+    def squares(self, net: nn.Module, device: torch.device) -> Array:
+        """For each trial, the sums of the squared error and of the expected one, and the pixels."""
+        sums = np.zeros((len(self._trials), 3))
+        for row, (trial, restored, expected) in zip(sums, self._run(net, device), strict=True):
             error = (restored - trial.truth)[:, trial.scored]
-            sums += (error**2).mean(axis=0).sum(), (expected[trial.scored] ** 2).sum(), len(error.T)
-        return tuple(np.sqrt(sums[:2] / sums[2]).tolist())
+            row[:] = (
+                (error**2).mean(axis=0).sum(),
+                (expected[trial.scored] ** 2).sum(),
+                len(error.T),
+            )
+        return sums
 
     def tallies(self, net: nn.Module, device: torch.device) -> dict[str | None, Tally]:
         """The model's under None, and each baseline's under its name."""
