@@ -27,10 +27,12 @@ wheel-test: env
 bench: env
 	$(BIN)/python -m tests.benchmarks.speed
 	$(BIN)/python -m tests.benchmarks.growth
-	$(BIN)/python -m tests.benchmarks.restoration
+	$(BIN)/python -m tests.benchmarks.restoration_speed
+	$(BIN)/python -m tests.benchmarks.crop_speed
 
 accuracy: env
-	$(BIN)/python -m tests.benchmarks.accuracy
+	$(BIN)/python -m tests.benchmarks.restoration_accuracy
+	$(BIN)/python -m tests.benchmarks.crop_accuracy
 
 # Records the versions now in .venv as the ones to install.
 pins: env

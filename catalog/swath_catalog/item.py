@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     import shapely
 
 Json = dict[str, Any]
-Kind = Literal["raster", "labels", "points", "photo", "remote", "model", "map", "evaluation"]
+Kind = Literal[
+    "raster", "labels", "points", "photo", "remote", "model", "map", "parcels", "evaluation"
+]
 
 MODELS = "models"
 EVALUATIONS = "evaluations"

@@ -87,6 +87,39 @@ create temp view metrics as
         ), recursive := true)
         from _current where kind in ('model', 'evaluation')
     );
+create temp view _evaluations as
+    select id, properties::json as p, p ->> '$."swath:model"' as model,
+           p ->> '$."swath:study"' as study
+    from _current where kind = 'evaluation';
+create temp view areas as
+    select id, output, model, probability_sample, s.season, unnest(s.classes, recursive := true)
+    from (
+        select id, p ->> '$."swath:output"' as output, model,
+               (p ->> '$."swath:settings".probability_sample')::boolean as probability_sample,
+               unnest(from_json(p -> '$."swath:areas"', '[{"season": "varchar", "classes": [{
+                   "class": "integer", "name": "varchar", "mapped": "double", "adjusted": "double",
+                   "low": "double", "high": "double", "samples": "bigint"}]}]')) as s
+        from _evaluations
+    );
+create temp view dissimilarities as
+    select id, model, unnest(from_json(p -> '$."swath:dissimilarities"',
+        '[{"name": "varchar", "other": "varchar", "band": "varchar", "value": "double"}]'
+    ), recursive := true)
+    from _evaluations;
+create temp view studies as
+    select study, r.model, r.settings, split, unnest(map_keys(r.scores)) as metric,
+           unnest(map_values(r.scores)) as value
+    from (
+        select study, p ->> '$."swath:split"' as split, unnest(from_json(p -> '$."swath:runs"',
+            '[{"model": "varchar", "settings": "json", "scores": "map(varchar, double)"}]')) as r
+        from _evaluations
+    );
+create temp view mcnemar as
+    select study, unnest(from_json(p -> '$."swath:mcnemar"', '[{
+        "fraction": "double", "arch": "varchar", "other_arch": "varchar", "model": "varchar",
+        "other_model": "varchar", "wins": "bigint", "losses": "bigint", "chi2": "double",
+        "p": "double"}]'), recursive := true)
+    from _evaluations;
 """
 
 

@@ -18,7 +18,6 @@ steps:
       assume_crs: EPSG:2154  # suburb.laz declares none
   - train:
       stage: crops
-      arch: cnn2d
       collection: ndvi
       labels: land-cover
       name: slovenia-cnn

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-__all__ = ["run_pipeline"]
+if TYPE_CHECKING:
+    from swath_catalog.item import Item
+
+__all__ = ["run_pipeline", "run_study"]
 
 
 def run_pipeline(
@@ -29,3 +33,20 @@ def run_pipeline(
         from swath_flows import flow  # imports Prefect, which reads its settings then
 
         flow.run(loaded, opened, report)
+
+
+def run_study(
+    path: str | PathLike[str],
+    workspace: str | PathLike[str] | None = None,
+    *,
+    report: Callable[[str], None] = lambda line: None,
+) -> Item:
+    """Run what a study file has not done yet, giving `report` a line on each run.
+
+    The result is an item with the scores and a report.
+    """
+    import swath
+    from swath_flows import study
+
+    loaded = study.load(Path(path))
+    return loaded.run(swath.open(workspace or loaded.workspace), report)

@@ -10,7 +10,7 @@ import typer
 
 import swath
 from swath.cli import output
-from swath.cli.common import say
+from swath.cli.common import print_report, say
 
 
 def run(
@@ -20,6 +20,15 @@ def run(
     from swath_flows import run_pipeline
 
     run_pipeline(pipeline, context.obj, report=say)
+
+
+def study(context: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+    """Train and score over a grid of settings, and compare the results. It resumes."""
+    from swath_flows.study import load
+
+    loaded = load(file)
+    workspace = swath.open(context.obj or loaded.workspace)
+    print_report(workspace.root, loaded.run(workspace, say))
 
 
 def demo(

@@ -12,8 +12,7 @@ from prefect.futures import PrefectFuture
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.annotations import opaque
 
-from swath import jobs
-from swath.cli import scores
+from swath import jobs, scores
 from swath.export.files import Exported
 from swath.jobs import BatchError, Job, Report, SourceError
 from swath.store import threads

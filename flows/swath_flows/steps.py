@@ -15,7 +15,7 @@ from swath.export.files import Exported, check_format
 from swath.jobs import Report
 from swath.options import Name, as_value_error
 from swath.workspace import Workspace
-from swath_catalog.item import MODELS, check_name
+from swath_catalog.item import EVALUATIONS, MODELS, check_name
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
@@ -137,7 +137,9 @@ class Train(Step):
 
 
 class TrainCrops(Train, options.TrainCrops):
-    pass
+    @property
+    def reads(self) -> dict[str, str]:
+        return super().reads | ({"from": f"{MODELS}/{self.from_model}"} if self.from_model else {})
 
 
 class TrainRestore(Train, options.TrainRestore):
@@ -177,8 +179,33 @@ class Evaluate(Step, options.Evaluate):
     def reads(self) -> dict[str, str]:
         return {"output": self.output, "truth": self.truth}
 
+    @property
+    def writes(self) -> str:
+        return EVALUATIONS
+
     def run(self, workspace: Workspace) -> Report:
         return workspace.evaluate(**self.arguments())
+
+
+class Parcels(Step, options.Selection):
+    maps: Name
+    parcels: Name
+    to: Name
+
+    @property
+    def title(self) -> str:
+        return f"parcels {self.to}"
+
+    @property
+    def reads(self) -> dict[str, str]:
+        return self._named("maps", "parcels")
+
+    @property
+    def writes(self) -> str:
+        return self.to
+
+    def run(self, workspace: Workspace) -> Report:
+        return workspace.parcels(**self.arguments())
 
 
 class Export(Step):
@@ -207,6 +234,7 @@ STEPS: dict[str, type[Step]] = {
     "train": Train,
     "predict": Predict,
     "evaluate": Evaluate,
+    "parcels": Parcels,
     "export": Export,
 }
 

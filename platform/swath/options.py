@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -196,29 +197,61 @@ class Terrain(Selection):
 class Train(Selection):
     bands: Names | None = None
     epochs: PositiveInt = 30
+    fraction: Annotated[float, Field(gt=0, le=1)] = 1  # of the samples
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+
+_CNN = {"patch": 5, "kernel": 3, "filters": [32, 64], "depth": 5}
+# The settings that shape each crop classifier, with their defaults.
+SHAPES: dict[str, dict[str, Any]] = {
+    "attention": {"patch": 3, "filters": [32, 64]},
+    "cnn2d": _CNN,
+    "cnn3d": _CNN,
+    "svm": {},
+}
 
 
 class TrainCrops(Train):
     labels: Name
-    arch: Annotated[Literal["cnn2d"], AnyCase] = "cnn2d"
+    sar: Name | None = None
+    arch: Annotated[Literal["attention", "cnn2d", "cnn3d", "svm"], AnyCase] | None = None
+    from_model: Name | None = Field(None, validation_alias=AliasChoices("from_model", "from"))
     ignore: Codes = ()
     season_start: Annotated[str, AfterValidator(_month_day)] | None = None
     season_days: Annotated[int, Field(ge=1, le=366)] | None = None
-    patch: Odd = 5
-    kernel: Odd = 3
-    filters: Annotated[tuple[PositiveInt, PositiveInt], Listed] = (32, 64)
-    depth: Annotated[int, Field(ge=1, le=50)] = 5
+    patch: Odd | None = None
+    kernel: Odd | None = None
+    filters: Annotated[tuple[PositiveInt, PositiveInt], Listed] | None = None
+    depth: Annotated[int, Field(ge=1, le=50)] | None = None
+    optimiser: Annotated[Literal["adamw", "sgd"], AnyCase] = "adamw"
+    balance: Annotated[float, Field(ge=0, le=1)] = 0.25
+    augment: bool = True
+
+    @property
+    def given_shape(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include={"arch", *_CNN}, exclude_none=True)
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        arch = self.arch or "attention"
+        return {"arch": arch} | SHAPES[arch] | self.given_shape
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.kernel - 1) * self.depth < self.patch - 1:
-            raise ValueError(
-                f"patch: {self.depth} layers with a kernel of {self.kernel} cannot see a patch of "
-                f"{self.patch}. Raise depth or kernel."
-            )
         if self.season_days and not self.season_start:
             raise ValueError("season_days: A length needs a start. Set season_start too.")
+        if self.from_model:
+            return self
+        arch, patch, kernel, depth = map(self.shape.get, ("arch", "patch", "kernel", "depth"))
+        if unused := self.shape.keys() - {"arch", *SHAPES[str(arch)]}:
+            raise ValueError(
+                f"{min(unused)}: {arch} has no such setting. It is for cnn2d or cnn3d."
+            )
+        if patch and kernel and depth and (kernel - 1) * depth < patch - 1:
+            raise ValueError(
+                f"patch: {depth} layers with a kernel of {kernel} cannot see a patch of {patch}. "
+                "Raise depth or kernel."
+            )
         return self
 
 
@@ -245,11 +278,12 @@ TRAIN: dict[str, type[Train]] = {"crops": TrainCrops, "restore": TrainRestore}
 
 
 class Predict(Selection):
-    # For restoration.
     sar: Name | None = None
+    # For restoration.
     days: Days | None = None
     trust_mask: bool = False
 
 
 class Evaluate(Selection):
     ignore: Codes = ()
+    probability_sample: bool = False

@@ -95,7 +95,7 @@ class Workspace:
         )
 
     def sql(self, query: str) -> duckdb.DuckDBPyRelation:
-        """Query the views `items`, `lineage`, `class_stats`, `metrics` and `history`."""
+        """Query the views: `items`, `lineage`, `class_stats`, `metrics` and the others."""
         return self.catalog.sql(query)
 
     def show(self, name: str | None = None) -> Json:
@@ -218,28 +218,27 @@ class Workspace:
             lambda _: plan(self.catalog, found, collection, to, checked), "Predicting"
         )
 
-    def evaluate(
-        self,
-        output: str,
-        *,
-        truth: str,
-        bbox: BoxLike | None = None,
-        bbox_crs: str | None = None,
-        datetime: When | None = None,
-        ignore: str | Sequence[int] | None = None,
-    ) -> Report:
+    def evaluate(self, output: str, *, truth: str, **settings: Any) -> Report:
         """Score maps against labels, or restored scenes against clear ones.
 
-        The scores are an item, and rows of the `metrics` view.
+        `settings` are the options of `swath evaluate`. The scores are an item with a report.
         """
         from swath import options
 
-        settings = options.Evaluate.of(
-            bbox=bbox, bbox_crs=bbox_crs, datetime=datetime, ignore=ignore
-        )
+        checked = options.Evaluate.of(**settings)
         restored = any("swath:filled" in item.properties for item in self.catalog.current(output))
         plan = _planner("restore" if restored else "crops", "evaluate")
-        return self._execute(lambda _: plan(self.catalog, output, truth, settings), "Scoring")
+        return self._execute(lambda _: plan(self.catalog, output, truth, checked), "Scoring")
+
+    def parcels(self, maps: str, *, parcels: str, to: str, **settings: Any) -> Report:
+        """Write each parcel's majority class, with its share and confidence, for each season.
+
+        `settings` are `bbox`, `bbox_crs` and `datetime`.
+        """
+        from swath import options
+
+        checked, plan = options.Selection.of(**settings), _planner("crops", "parcels")
+        return self._execute(lambda _: plan(self.catalog, maps, parcels, to, checked), "Parcels")
 
     def export(
         self,
@@ -249,7 +248,7 @@ class Workspace:
         bands: str | Sequence[str] | None = None,
         overwrite: bool = False,
     ) -> Exported:
-        """Write `COLLECTION` or `COLLECTION/ITEM` as COG (.tif), or as COPC, LAZ or LAS."""
+        """Write `COLLECTION` or `COLLECTION/ITEM` in the format that the file's ending names."""
         from swath.export import files
 
         items, path = self._named(name), Path(output).expanduser()

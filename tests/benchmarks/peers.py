@@ -1,7 +1,6 @@
 """What Swath is timed against. Run as a script, it is the peer of `swath ingest`."""
 
 import sys
-import time
 import warnings
 
 CHUNKS = (1024, 2048, 4096)  # all are tried in every run, and the fastest counts
@@ -76,38 +75,6 @@ def rioxarray_stack(paths):
 
     scenes = [rioxarray.open_rasterio(p, chunks=-1, lock=False, masked=True) for p in paths]
     return (xarray.concat(scenes, "time") * 0.0001).load()
-
-
-def network_times(ws, name, pixels):
-    """Seconds to classify this many pixels from memory: patch by patch, and densely.
-
-    Each is timed on a part, at its best batch size and memory layout, and scaled up.
-    """
-    import torch
-
-    from swath.stages import models
-    from swath.stages.crops.spec import Spec
-
-    model = models.find(ws.catalog, name)
-    spec = Spec.of(model)
-    net = spec.network(model.properties["mlm:hyperparameters"], len(models.classes_of(model)))
-
-    @torch.inference_mode()
-    def seconds(batch, side, layout):
-        folded = net.folded().to(memory_format=layout)
-        x = torch.randn(batch, spec.channels, side, side).contiguous(memory_format=layout)
-        times = []
-        for _ in range(8):
-            start = time.perf_counter()
-            done = folded(x)[:, 0].numel()
-            times.append(time.perf_counter() - start)
-        return min(times) * pixels / done
-
-    layouts = torch.contiguous_format, torch.channels_last
-    return (
-        min(seconds(n, 2 * net.halo + 1, layout) for n in (1024, 8192) for layout in layouts),
-        min(seconds(1, side + 2 * net.halo, layout) for side in (256, 512) for layout in layouts),
-    )
 
 
 if __name__ == "__main__":

@@ -76,22 +76,15 @@ def point_ingest(path, title):
         yield f"Ingest {title} points of LAZ, by the command line", ours, "pdal tile", theirs
 
 
-def stages(paths):
+def cube(paths):
     ws = swath.open("stack")
     ws.ingest(paths, "s2", scale=0.0001)
-    ws.ingest(inputs.labels(Path("labels.tif"), paths[0]), "labels", kind="labels")
     yield (
         "Load 12 dates of 4 x 2048 x 2048 as float32",
         best(lambda: ws.cube("s2").load()),
         "rioxarray + dask on the COGs",
         best(lambda: peers.rioxarray_stack(paths)),
     )
-    ws.train("crops", "s2", labels="labels", name="m", epochs=1)
-    names = iter("abcdef")
-    ours = best(lambda: ws.predict("m", "s2", to=next(names)))
-    per_patch, dense = peers.network_times(ws, "m", 2048 * 2048)
-    yield "Map them, store to store, with the COG", ours, "the network patch by patch", per_patch
-    yield "", ours, "the bare network on tensors in memory", dense
 
 
 def commands(big):
@@ -105,11 +98,8 @@ def commands(big):
     Path("p.yaml").write_text(f"steps: [ingest: {{sources: {big}, collection: c}}]")
     yield "swath run, ingesting the 6144 scene", seconds("-w", OUT, "run", "p.yaml", repeats=1)
     yield "swath demo", seconds("demo", OUT, repeats=1)
-    for what, arguments in {
-        "ingesting the 6144 scene": ("-w", "memory", "ingest", big, "-c", "a"),
-        "mapping the 12 dates": ("-w", "stack", "predict", "m", "-c", "s2", "--to", "z"),
-    }.items():
-        yield f"Peak memory {what}", f"{peak_megabytes(*arguments)} MB"
+    peak = peak_megabytes("-w", "memory", "ingest", big, "-c", "a")
+    yield "Peak memory ingesting the 6144 scene", f"{peak} MB"
 
 
 def main():
@@ -136,7 +126,7 @@ def main():
         *raster_ingest("500 COGs of 4 x 200 x 200", small),
         *point_ingest(cloud, "5 million"),
         *point_ingest(inputs.cloud(Path("large.laz"), 25_000_000), "25 million"),
-        *stages(stack),
+        *cube(stack),
     ]
     print(f"{CORES} cores, {platform.machine()}, Python {platform.python_version()}\n")
     print_rows(

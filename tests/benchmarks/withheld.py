@@ -1,14 +1,17 @@
 """Workspaces of the SAR and optical samples, in which some dates are replaced by full cloud."""
 
+import os
 import re
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import rasterio
 
 import swath
 
+DATA = Path(os.environ.get("SWATH_TEST_DATA", "../shared/data")).resolve()
 FULL_CLOUD = {"SCL": 9, "CLP": 100}
 SCL_CLOUD = (3, 8, 9, 10)
 

@@ -6,27 +6,70 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
+from sklearn.svm import SVC
 
-from swath.nets import device, engine, metrics, training
-from swath.nets.cnn2d import Cnn2d
+from swath.nets import classifier, device, engine, metrics, training
+from swath.nets.attention import Attention
+from swath.nets.cnn import Cnn2d, Cnn3d
 from swath.nets.patches import PatchTask
+from swath.nets.svm import Svm
 
 CPU = torch.device("cpu")
 
 
-def network(patch=5, kernel=3):
-    net = Cnn2d(3, 4, patch=patch, kernel=kernel, filters=(8, 12), depth=5)
-    net(torch.randn(16, 3, patch + 4, patch + 4) + 1)  # gives the normalisations statistics
+def network(kind=Cnn2d, patch=5, kernel=3):
+    if kind is Attention:
+        net = Attention(range(0, 90, 10), [3], 4, patch=patch, filters=(8, 12))
+    else:
+        net = kind(9, 3, 4, patch=patch, kernel=kernel, filters=(8, 12), depth=5)
+    net(*inputs(kind, torch.randn(16, 9, 3, patch + 4, patch + 4) + 1))  # for the normalisations
     return net.eval()
 
 
-@pytest.mark.parametrize(("patch", "kernel"), [(1, 3), (5, 3), (7, 5), (11, 3)])
+def inputs(kind, x):
+    return [x, torch.arange(x.shape[1]).expand(len(x), -1) * 10.0][: 1 + (kind is Attention)]
+
+
+@pytest.mark.parametrize("kind", [Cnn2d, Cnn3d, Attention])
+@pytest.mark.parametrize(("patch", "kernel"), [(1, 3), (3, 3), (7, 5), (11, 3)])
 @torch.no_grad()
-def test_a_window_gives_what_each_of_its_patches_does(patch, kernel):
+def test_a_window_gives_what_each_of_its_patches_does(kind, patch, kernel):
     with training.seeded(0):
-        net, window = network(patch, kernel), torch.randn(1, 3, 8 + patch, 6 + patch)
-    patches = window.unfold(2, patch, 1).unfold(3, patch, 1).permute(0, 2, 3, 1, 4, 5).flatten(0, 2)
-    torch.testing.assert_close(net.folded()(window)[0].flatten(1).T, net(patches).flatten(1))
+        net, window = network(kind, patch, kernel), torch.randn(1, 9, 3, 8 + patch, 6 + patch)
+    patches = (
+        window[0].unfold(2, patch, 1).unfold(3, patch, 1).permute(2, 3, 0, 1, 4, 5).flatten(0, 1)
+    )
+    whole = net.folded()(*inputs(kind, window))[0].flatten(1).T
+    torch.testing.assert_close(whole, net(*inputs(kind, patches)).flatten(1))
+
+
+@torch.no_grad()
+def test_attention_is_blind_to_cloudy_dates_and_to_their_order():
+    net, (x, days) = network(Attention), inputs(Attention, torch.randn(2, 9, 3, 5, 5))
+    x[:, 4, 1] = torch.nan
+    clear = [8, 0, 1, 7, 2, 3, 5, 6]
+    torch.testing.assert_close(net(x, days), net(x[:, clear], days[:, clear]))
+    assert not torch.allclose(net(x, days), net(x, days + 10), atol=1e-4)
+
+
+@pytest.mark.parametrize(("classes", "c", "gamma"), [(2, 1, 0.1), (5, 1e4, 0.001), (7, 10, 2)])
+def test_the_svm_gives_the_labels_of_scikit_learn_even_in_ties(classes, c, gamma):
+    rng = np.random.default_rng(0)
+    x, pixels = (rng.normal(size=(n, 6)).astype("f4") for n in (300, 20_000))
+    fitted = SVC(C=c, gamma=gamma).fit(
+        x, (x[:, 0] + rng.normal(size=300)).argsort().argsort() * classes // 300
+    )
+    found, _ = engine.Classify(Svm.of(fitted, 3))(
+        torch.from_numpy(pixels.T).reshape(1, 3, 2, 100, 200)
+    )
+    np.testing.assert_array_equal(found.ravel(), fitted.predict(pixels))
+
+
+def test_the_temperature_undoes_overconfidence():
+    with training.seeded(0):
+        logits = 2 * torch.randn(20_000, 4)
+        targets = torch.multinomial(logits.softmax(1), 1)[:, 0]
+    assert classifier.temperature(2.5 * logits, targets) == pytest.approx(2.5, 0.07)
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), min_size=1))
@@ -57,8 +100,8 @@ def test_scores_are_those_of_scikit_learn(pairs):
 def fitted(seed, where=CPU):
     with training.seeded(seed):
         targets = torch.arange(400) % 4
-        patches = torch.randn(400, 3, 5, 5) + 2 * targets[:, None, None, None]
-        task, net = PatchTask(patches, targets, torch.arange(400) >= 320, 4), network()
+        patches = torch.randn(400, 9, 3, 5, 5) + 2 * targets.view(-1, 1, 1, 1, 1)
+        task, net = PatchTask([patches], targets, torch.arange(400) >= 320), network()
         return net, training.fit(net, task, epochs=4, device=where)
 
 
@@ -110,11 +153,11 @@ def test_the_engine_passes_on_a_failure(failing):
 def test_a_gpu_learns_and_predicts_as_the_cpu_does():
     net, history = fitted(0, device.pick())
     assert history[-1].score > 0.9
-    window, found = np.random.default_rng(0).normal(3, 2, (3, 200, 200)).astype("f4"), []
+    window, found = np.random.default_rng(0).normal(3, 2, (9, 3, 200, 200)).astype("f4"), []
     for where in (device.pick(), CPU):
         read, write = (
             (lambda _: ([window], None)),
             (lambda _, __, outputs: found.append(outputs[0])),
         )
-        engine.run(engine.Classify(net.folded(), net.halo), [0], read, write, device=where)
+        engine.run(engine.Classify(net), [0], read, write, device=where)
     assert (found[0] == found[1]).mean() > 0.9999

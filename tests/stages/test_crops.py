@@ -3,10 +3,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from skimage import measure
 from sklearn import metrics
 
 from swath.stages import models
-from swath.stages.crops import features, samples
+from swath.stages.crops import architectures, features, samples, splits
+from swath.stages.crops.interpolation import interpolate
 from swath.stages.crops.spec import Spec
 from swath.store.raster import Layer
 from swath_catalog.errors import SwathError
@@ -25,37 +27,47 @@ def test_interpolation_is_that_of_numpy_over_clear_dates(dates, gaps, seed):
     rng = np.random.default_rng(seed)
     times, calendar = np.cumsum(rng.integers(1, 30, dates)).astype("f4"), np.linspace(-9, 200, 12)
     series = np.where(rng.random((dates, 40)) < gaps, np.nan, rng.random((dates, 40))).astype("f4")
-    found, counts = features.interpolate(series.copy(), times, calendar)
-    for column, values, count in zip(series.T, found.T, counts, strict=True):
+    found = interpolate(series.copy(), times, calendar)
+    for column, values in zip(series.T, found.T, strict=True):
         clear = ~np.isnan(column)
         wanted = np.interp(calendar, times[clear], column[clear]) if clear.any() else np.nan
         np.testing.assert_allclose(values, wanted, atol=1e-5)
-        assert count == clear.sum()
 
 
-@pytest.mark.parametrize("shape", [(61, 47), (9, 2100)], ids=["blocks", "shards"])
-def test_chunked_prediction_equals_patch_by_patch_at_edges_too(farm, tmp_path, monkeypatch, shape):
+@pytest.mark.parametrize(
+    ("arch", "shape"),
+    [*((arch, (61, 47)) for arch in ("attention", "cnn2d", "cnn3d", "svm")), ("cnn2d", (9, 2100))],
+)
+def test_chunked_prediction_equals_patch_by_patch_at_edges_too(
+    farm, tmp_path, monkeypatch, arch, shape
+):
     def roughen(bands):  # so that a wrong neighbour changes the answer
         bands += make.noise(bands.shape) * 8
 
+    settings = {"arch": arch, "epochs": 3, "fraction": 0.1}
+    (model,) = farm.train("crops", "scenes", labels="labels", name="m", **settings).items
+    assert model.properties["swath:metrics"][0]["value"] > 0.85
     farm.ingest(make.season(tmp_path / "new", shape=shape, edit=roughen), "new", scale=0.0001)
     monkeypatch.setattr(features, "block_size", lambda *_: 16 if shape[1] < 100 else 512)
-    farm.predict("cnn", "new", to="out")
-    model = models.find(farm.catalog, "cnn")
-    spec, cube = Spec.of(model), farm.cube("new")
-    net = spec.network(model.properties["mlm:hyperparameters"], 3).eval()
-    models.load(farm.root, model, net)
+    farm.predict("m", "new", to="out")
+    spec, cube, net = Spec.of(model), farm.cube("new"), architectures.load(farm.root, model)
     days = (cube.time.values - np.datetime64(spec.cycle.start)) / np.timedelta64(1, "D")
 
     def on_calendar(series):
         return np.interp(spec.calendar, days[~np.isnan(series)], series[~np.isnan(series)])
 
-    stack = np.apply_along_axis(on_calendar, 0, np.stack([cube[b] for b in spec.bands], axis=1))
+    stack = np.stack([cube[b] for b in spec.bands], axis=1)
+    stack = np.apply_along_axis(on_calendar, 0, stack) if spec.fixed else stack
     stack = (stack - np.reshape(spec.mean, (-1, 1, 1))) / np.reshape(spec.deviation, (-1, 1, 1))
-    padded = np.pad(stack.reshape(-1, *shape), [(0, 0), (2, 2), (2, 2)], mode="edge")
-    patches = np.stack([padded[:, r : r + 5, c : c + 5] for r, c in np.ndindex(shape)])
+    padded, side = (
+        np.pad(stack, [(0, 0)] * 2 + [(net.halo,) * 2] * 2, mode="edge"),
+        2 * net.halo + 1,
+    )
+    patches = np.stack([padded[..., r : r + side, c : c + side] for r, c in np.ndindex(shape)])
+    inputs = [patches] if spec.fixed else [patches, np.tile(days, (len(patches), 1))]
     with torch.no_grad():
-        odds = net(torch.tensor(patches, dtype=torch.float32)).flatten(1).softmax(1).numpy()
+        logits = net(*(torch.tensor(it, dtype=torch.float32) for it in inputs)).flatten(1)
+    odds = (logits / net.temperature).softmax(1).numpy()
     np.testing.assert_array_equal(classes(farm, "out").ravel(), odds.argmax(1) + 1)
     np.testing.assert_allclose(farm.cube("out").confidence.values.ravel(), odds.max(1), atol=0.0051)
 
@@ -93,18 +105,47 @@ def test_pixels_that_were_never_seen_are_not_mapped(farm, tmp_path):
     assert farm.sql(query).fetchall()[0] == pytest.approx((40,))
 
 
-def test_validation_takes_whole_blocks_and_samples_are_bounded(farm, monkeypatch):
-    seen, hold_out = [], samples._hold_out
+def drawn(ws, monkeypatch, labels, **settings):
+    """The picks of a training, and which of them are held out."""
+    seen, blocks, hold_out = [], splits.blocks, splits.hold_out
+    monkeypatch.setattr(splits, "blocks", lambda p, *a: seen.append(p) or blocks(p, *a))
+    monkeypatch.setattr(splits, "hold_out", lambda *a: seen.append(hold_out(*a)) or seen[1])
+    ws.train("crops", "scenes", labels=labels, name="few", epochs=1, **settings)
+    return seen
+
+
+def test_validation_takes_whole_parcels_and_samples_are_bounded(farm, monkeypatch):
     monkeypatch.setattr(samples, "_MOST", 1000)
-    monkeypatch.setattr(
-        samples, "_hold_out", lambda p, *a: seen.extend([p, hold_out(p, *a)]) or seen[1]
-    )
-    farm.train("crops", "scenes", labels="labels", name="few", epochs=1)
-    picks, held = seen
-    blocks = picks["row"] // 10 * 100 + picks["col"] // 10
-    assert 990 < len(picks) <= 1000
+    picks, held = drawn(farm, monkeypatch, "labels")
+    parcels = measure.label(make.cover(), connectivity=1)[*picks["pixel"].T]
+    assert 990 < len(picks) <= 1002
     assert 0.1 < held.mean() < 0.3
-    assert not set(blocks[held]) & set(blocks[~held])
+    assert not set(parcels[held]) & set(parcels[~held])
+
+
+def test_a_class_in_one_piece_is_split_into_blocks(farm, monkeypatch, tmp_path):
+    halves = (np.indices((60, 70))[1] // 35 + 1).astype("u1")
+    farm.ingest(make.raster(tmp_path / "halves.tif", halves), "halves", kind="labels")
+    picks, held = drawn(farm, monkeypatch, "halves")
+    blocks = picks["pixel"] // 10 @ [100, 1]
+    assert set(picks["code"][held]) == {1, 2} and not set(blocks[held]) & set(blocks[~held])
+
+
+def test_a_fraction_keeps_the_proportions_of_the_classes(farm, monkeypatch):
+    picks, _ = drawn(farm, monkeypatch, "labels", fraction=0.1)
+    np.testing.assert_allclose(
+        np.bincount(picks["code"]), np.bincount(make.cover().ravel()) / 10, atol=0.5
+    )
+
+
+def test_classes_with_too_few_samples_are_named(farm, tmp_path):
+    codes = np.pad(make.cover(), [(0, 0), (0, 9)], constant_values=6)
+    codes[0, :2], codes[9, :7] = 4, 5
+    names = "4=rye,5=oats,6=hops"
+    farm.ingest(make.raster(tmp_path / "a.tif", codes), "a", kind="labels", class_names=names)
+    report = farm.train("crops", "scenes", labels="a", name="m", epochs=1)
+    assert [it.value for it in models.classes_of(report.items[0])] == [1, 2, 3, 5]
+    assert [note.split(": ")[1] for note in report.notes] == ["hops.", "rye (2).", "oats (7)."]
 
 
 def test_training_reads_only_where_there_are_labels(ws, tmp_path, monkeypatch):
@@ -152,11 +193,15 @@ def test_imagery_that_does_not_suit_the_model_is_refused(farm, tmp_path, season,
     ("keywords", "message"),
     [
         ({"bbox": (0, 0, 1, 1)}, "No labels of 'labels' lie on"),
-        ({"ignore": "1,2"}, "only the class 3"),
+        ({"ignore": "1,2"}, "only the class =grass"),
         ({"labels": "scenes"}, "--kind labels"),
         ({"arch": "resnet"}, "arch: .*cnn2d"),
         ({"patch": 4}, "odd"),
-        ({"patch": 15}, "cannot see a patch"),
+        ({"arch": "cnn2d", "patch": 15}, "cannot see a patch"),
+        ({"arch": "svm", "depth": 10}, "depth: svm has no such setting"),
+        ({"sar": "scenes"}, "holds no SAR"),
+        ({"from_model": "cnn", "patch": 7}, "--patch comes from the model 'cnn'"),
+        ({"from_model": "cnn", "name": "cnn"}, "would replace 'cnn' itself"),
         ({"bands": "blue"}, "no band 'blue'"),
         ({"name": "../m"}, "cannot name a model"),
     ],

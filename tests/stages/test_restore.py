@@ -11,7 +11,7 @@ from scipy import ndimage
 
 import swath
 from swath import SwathError
-from swath.stages.restore import fusing
+from swath.stages.restore import fusing, screening
 from swath.stages.restore.cover import cover
 from swath_flows import pipeline
 from tests import make, make_restore
@@ -119,6 +119,14 @@ def test_a_cloud_that_the_mask_missed_is_no_reference_and_is_filled(trained, tmp
     (item,) = trained.search("out", datetime=str(day(3)))
     assert item.properties["swath:missed"] == item.properties["swath:filled"] == 100
     assert (restore(trained, 3, "trusting", trust_mask=True)["blue"] == 6000).all()
+
+
+def test_ice_cloud_is_not_taken_for_snow():
+    ice, sharper = np.full((64, 64), 0.62, "f4"), np.ones((64, 64), bool)
+    swir, snow = ice / 6, ice.copy()
+    snow[::32] = 0.3  # hedges
+    assert not screening.snowy(ice, swir, sharper, lenient=True).any()
+    assert screening.snowy(snow, swir, sharper, lenient=True)[snow == ice].all()
 
 
 def test_the_unflagged_shadow_of_a_cloud_is_filled(trained, tmp_path):

@@ -14,15 +14,14 @@ steps:
       collection: farm-lidar
   - train:  # on the northern half
       stage: crops
-      arch: cnn2d
       collection: farm-scenes
       labels: farm-labels
-      name: farm-cnn
+      name: farm-model
       bbox: [600000, 5348080, 603840, 5350000]
       bbox_crs: EPSG:32631
       epochs: 8
   - predict:
-      model: farm-cnn
+      model: farm-model
       collection: farm-scenes
       to: farm-crops
   - evaluate:  # on the southern half

@@ -53,7 +53,7 @@ def root(
 
 for _command in (
     *(data.ingest, queries.search, queries.sql, queries.show),
-    *(models.terrain, models.predict, models.evaluate, data.export),
+    *(models.terrain, models.predict, models.evaluate, models.parcels, data.export),
 ):
     app.command()(_command)
 app.add_typer(models.train, name="train")

@@ -8,10 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import swath
+from swath.cli import output
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from swath.jobs import Report
     from swath.workspace import Workspace
+    from swath_catalog.item import Item
 
 Collection = Annotated[
     str, typer.Option("--collection", "-c", metavar="NAME", help="The collection.")
@@ -35,6 +39,13 @@ def workspace(context: typer.Context) -> Workspace:
 
 def say(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def print_report(root: Path, item: Item) -> None:
+    output.print_scores(item.properties)
+    pictures = [asset for asset in item.assets.values() if "overview" in asset["roles"]]
+    for asset in [item.assets["report"]] if "report" in item.assets else pictures:
+        say(f"{asset.get('title', 'Report')}: {root / asset['href']}")
 
 
 def tell(subject: str, report: Report) -> None:

@@ -106,7 +106,7 @@ def export(
             "--output",
             "-o",
             metavar="PATH",
-            help="A .tif, .copc.laz, .laz, .las, .gpkg or .parquet file. "
+            help="A .tif, .copc.laz, .laz, .las, .gpkg, .parquet or .html file. "
             "Several items each get their id added to the name.",
         ),
     ],

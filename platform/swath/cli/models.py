@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from swath.cli import output, scores
-from swath.cli.common import Bbox, BboxCrs, Collection, Datetime, Ignore, say, tell, workspace
-from swath_catalog.item import Item
+from swath import scores
+from swath.cli import output
+from swath.cli.common import (
+    Bbox,
+    BboxCrs,
+    Collection,
+    Datetime,
+    Ignore,
+    print_report,
+    tell,
+    workspace,
+)
 
 To = Annotated[str, typer.Option(metavar="NAME", help="The collection to write to.")]
 
@@ -17,6 +25,9 @@ Model = Annotated[str, typer.Option(metavar="MODEL", help="What to call the mode
 Bands = Annotated[str | None, typer.Option(metavar="A,B", help="Default: all but masks.")]
 Sar = Annotated[str | None, typer.Option(metavar="NAME", help="The collection of SAR scenes.")]
 Epochs = Annotated[int | None, typer.Option(help="Default: 30.")]
+Fraction = Annotated[
+    float | None, typer.Option(help="The share of the samples to learn from. Default: 1.")
+]
 Seed = Annotated[int | None, typer.Option(help="Default: 0.")]
 
 train = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
@@ -28,7 +39,13 @@ def crops(
     collection: Collection,
     labels: Annotated[str, typer.Option(metavar="NAME", help="The collection of labels.")],
     name: Model,
-    arch: Annotated[str | None, typer.Option(metavar="A", help="The architecture: cnn2d.")] = None,
+    sar: Sar = None,
+    arch: Annotated[
+        str | None, typer.Option(metavar="A", help="attention (default), cnn2d, cnn3d or svm.")
+    ] = None,
+    from_model: Annotated[
+        str | None, typer.Option("--from", metavar="MODEL", help="A model to fine-tune.")
+    ] = None,
     bbox: Bbox = None,
     bbox_crs: BboxCrs = None,
     datetime: Datetime = None,
@@ -38,14 +55,23 @@ def crops(
         str | None, typer.Option(metavar="MM-DD", help="The day that each season begins.")
     ] = None,
     season_days: Annotated[int | None, typer.Option(help="Its length. Default: a year.")] = None,
-    patch: Annotated[int | None, typer.Option(help="Patch side in pixels. Default: 5.")] = None,
+    patch: Annotated[
+        int | None, typer.Option(help="Patch side in pixels. Default: 3, or 5 for a CNN.")
+    ] = None,
     kernel: Annotated[int | None, typer.Option(help="Kernel side. Default: 3.")] = None,
     filters: Annotated[
         str | None,
         typer.Option(metavar="A,B", help="In the early and late layers. Default: 32,64."),
     ] = None,
     depth: Annotated[int | None, typer.Option(help="Convolution layers. Default: 5.")] = None,
+    optimiser: Annotated[str | None, typer.Option(help="adamw (default) or sgd.")] = None,
+    balance: Annotated[
+        float | None,
+        typer.Option(help="From classes in proportion, 0, to equal weight, 1. Default: 0.25."),
+    ] = None,
+    augment: Annotated[bool, typer.Option(help="Vary the patches in training.")] = True,
     epochs: Epochs = None,
+    fraction: Fraction = None,
     seed: Seed = None,
 ) -> None:
     """Learn crop or land-cover classes from a time stack and labels."""
@@ -87,6 +113,7 @@ def restore(
         int | None, typer.Option(help="The network's width. Default: 32, or 64 for a GAN.")
     ] = None,
     epochs: Epochs = None,
+    fraction: Fraction = None,
     seed: Seed = None,
 ) -> None:
     """Learn to fill clouds from SAR and other dates. It needs no labels."""
@@ -97,14 +124,7 @@ def _train(stage: str, context: typer.Context) -> None:
     opened = workspace(context)
     report = opened.train(stage, **context.params)
     tell(f"model {context.params['name']}", report)
-    _print_report(opened.root, report.items[0])
-
-
-def _print_report(root: Path, item: Item) -> None:
-    scores.print_scores(item.properties)
-    for asset in item.assets.values():
-        if "overview" in asset["roles"]:
-            say(f"Picture: {root / asset['href']}")
+    print_report(opened.root, report.items[0])
 
 
 def terrain(
@@ -158,13 +178,36 @@ def evaluate(
     bbox_crs: BboxCrs = None,
     datetime: Datetime = None,
     ignore: Ignore = None,
+    probability_sample: Annotated[
+        bool,
+        typer.Option("--probability-sample", help="The labelled pixels were drawn at random."),
+    ] = False,
     format: Annotated[Literal["table", "json"], typer.Option()] = "table",
 ) -> None:
     """Score a model's output against labels, or against clear scenes."""
     opened = workspace(context)
-    settings = {key: context.params[key] for key in ("bbox", "bbox_crs", "datetime", "ignore")}
-    (item,) = opened.evaluate(maps, truth=truth, **settings).items
+    settings = {key: it for key, it in context.params.items() if key not in ("maps", "format")}
+    (item,) = opened.evaluate(maps, **settings).items
     if format == "json":
-        output.print_json({"item": str(item.key), **scores.summary(item.properties)})
+        report = str(opened.root / item.assets["report"]["href"])
+        output.print_json(
+            {"item": str(item.key), "report": report, **scores.summary(item.properties)}
+        )
     else:
-        _print_report(opened.root, item)
+        print_report(opened.root, item)
+
+
+def parcels(
+    context: typer.Context,
+    maps: Annotated[str, typer.Argument(metavar="MAPS")],
+    parcels: Annotated[str, typer.Option(metavar="NAME", help="The collection of polygons.")],
+    to: To,
+    bbox: Bbox = None,
+    bbox_crs: BboxCrs = None,
+    datetime: Datetime = None,
+) -> None:
+    """Give each parcel the class that the maps give most of it."""
+    opened = workspace(context)
+    tell(to, report := opened.parcels(**context.params))
+    for item in report.items:
+        print(opened.root / item.assets["features"]["href"])

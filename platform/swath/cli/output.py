@@ -11,6 +11,8 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
+from swath import scores
+
 if TYPE_CHECKING:
     import duckdb
 
@@ -42,6 +44,12 @@ def print_relation(relation: duckdb.DuckDBPyRelation, format: str) -> None:
             for row in rows
         )
     print_rows(names, rows, format)
+
+
+def print_scores(properties: Json) -> None:
+    for number, table in enumerate(it for it in scores.tables(properties) if it.brief):
+        print("\n" * bool(number) + table.text)
+        print_rows(table.columns, table.rows)
 
 
 def print_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], format: str = "table") -> None:

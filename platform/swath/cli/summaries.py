@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from urllib.parse import unquote
 
-from swath.cli import output, scores
+from swath.cli import output
 from swath.cli.output import Json
 
 
@@ -78,9 +78,9 @@ def print_item(item: Json) -> None:
     if stats := fields.get("swath:class_stats"):
         print()
         output.print_rows(list(stats[0]), [list(row.values()) for row in stats])
-    if "swath:metrics" in fields:
+    if "swath:split" in fields:
         print()
-        scores.print_scores(fields)
+        output.print_scores(fields)
 
 
 def _filled(fields: Json) -> str:

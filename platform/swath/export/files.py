@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from swath import progress
-from swath.export import cog, copc, laz, vector
+from swath.export import cog, copc, laz, page, vector
 from swath.store import features, raster
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, fingerprint
@@ -21,9 +21,11 @@ _FORMATS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys([".tif", ".tiff"], raster.KINDS),
     **dict.fromkeys([".laz", ".las"], ("points",)),
     **dict.fromkeys([".gpkg", ".parquet"], ("vector",)),
+    ".html": ("evaluation",),
 }
 _ENDINGS = (
-    "Rasters go to .tif, points to .copc.laz, .laz or .las, and vectors to .gpkg or .parquet."
+    "Rasters go to .tif, points to .copc.laz, .laz or .las, vectors to .gpkg or .parquet, and "
+    "evaluations to .html."
 )
 
 
@@ -78,7 +80,7 @@ def export(
         for item in chosen
         for file in _files(root, item, _beside(output, item.id) if chosen[1:] else output, bands)
     ]
-    mark_of = {"points": laz, "vector": vector}.get(kinds[0], cog).mark_of
+    mark_of = {"points": laz, "vector": vector, "evaluation": page}.get(kinds[0], cog).mark_of
     marks = {f.path: mark_of(f.path) for f in files if f.path.is_file() and f.path.stat().st_size}
     if not overwrite and (foreign := [path for path, mark in marks.items() if mark is None]):
         raise SwathError(
@@ -109,9 +111,9 @@ def _files(root: Path, item: Item, path: Path, bands: Sequence[str] | None) -> l
 
     if _form(item) not in raster.KINDS:
         if bands:
-            raise SwathError("Points and vectors are exported whole. Leave out --bands.")
+            raise SwathError("Only rasters have bands to choose from. Leave out --bands.")
         cloud = copc if path.name.lower().endswith(_COPC) else laz
-        write = (cloud if item.kind == "points" else vector).write
+        write = {"points": cloud, "evaluation": page}.get(item.kind, vector).write
         return [_File(path, mark([]), partial(write, root, item))]
     return [
         _File(

@@ -82,7 +82,7 @@ def _geopackage(
         pyogrio.write_arrow(
             pa.RecordBatchReader.from_batches(pa.schema(kept), map(converted, batches)),
             path,
-            layer="labels",
+            layer=item.kind,
             driver="GPKG",
             geometry_name=GEOMETRY,
             geometry_type="Unknown" if others and not promote else kind,

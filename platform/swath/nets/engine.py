@@ -13,35 +13,42 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from swath.nets.classifier import Classifier
 from swath.nets.device import send
 
 Tile = TypeVar("Tile")
 Context = TypeVar("Context")
 Array = NDArray[Any]
 
-_STRIP_PIXELS = 1 << 15
 _PIECE = 288  # pixels a side
 
 
 class Classify(nn.Module):
-    """Turns a network's logits into class indices, and their probability in percent."""
+    """Turns a classifier's logits into class indices, and their probability in percent."""
 
-    def __init__(self, net: nn.Module, halo: int) -> None:
+    def __init__(self, net: Classifier) -> None:
         super().__init__()
-        self.net = net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.halo = halo
+        self.net = net.folded()
 
-    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        # A CPU is several times as fast on strips whose activations fit in its cache.
-        height, more = x.shape[2] - 2 * self.halo, 2 * self.halo
-        step = max(_STRIP_PIXELS // x.shape[3], 4 * more, 1) if x.is_cpu else height
-        indices, percents = [], []
-        for row in range(0, height, step):
-            strip = x[:, :, row : row + step + more].contiguous(memory_format=torch.channels_last)
-            probability, index = self.net(strip).contiguous().softmax(1).max(1)
-            indices.append(index.int())
-            percents.append((probability * 100).round().to(torch.uint8))
-        return torch.cat(indices, 1), torch.cat(percents, 1)
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        more, (height, width) = 2 * self.net.halo, inputs[0].shape[-2:]
+        # A CPU is several times as fast on pieces whose activations fit in its cache.
+        side = max(math.isqrt(self.net.strip), 8 * more) if inputs[0].is_cpu else max(height, width)
+        shape = len(inputs[0]), height - more, width - more
+        indices, odds = (
+            inputs[0].new_empty(shape, dtype=it) for it in (torch.int32, torch.float32)
+        )
+        for (r0, r1), (c0, c1) in product(_spans(shape[1], side), _spans(shape[2], side)):
+            parts = (x[..., r0 : r1 + more, c0 : c1 + more] if x.ndim > 2 else x for x in inputs)
+            logits = self.net(*parts).contiguous().div_(self.net.temperature.item())
+            odds[:, r0:r1, c0:c1], indices[:, r0:r1, c0:c1] = logits.softmax(1).max(1)
+        return indices, odds.mul_(100).round_().to(torch.uint8)
+
+
+def _spans(size: int, most: int) -> list[tuple[int, int]]:
+    """Of nearly equal lengths, which are multiples of 4."""
+    step = 4 * math.ceil(size / math.ceil(size / most) / 4)
+    return list(pairwise([*range(0, size, step), size]))
 
 
 def in_pieces(
@@ -56,9 +63,7 @@ def in_pieces(
         return tuple(function(*inputs))
 
     def spans(size: int) -> list[tuple[int, int, int, int]]:
-        step = 4 * math.ceil(size / math.ceil(size / _PIECE) / 4)
-        ends = pairwise([*range(0, size, step), size])
-        return [(a, b, max(a - halo, 0), min(b + halo, size)) for a, b in ends]
+        return [(a, b, max(a - halo, 0), min(b + halo, size)) for a, b in _spans(size, _PIECE)]
 
     outputs: list[torch.Tensor] = []
     for (r0, r1, top, bottom), (c0, c1, left, right) in product(spans(height), spans(width)):

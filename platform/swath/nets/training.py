@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import torch
@@ -42,19 +43,22 @@ class Epoch:
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """The settings of AdamW. Its rate follows one cycle, unless it is `adversarial`."""
+    """The settings of AdamW or SGD. The rate follows one cycle, unless it is `adversarial`."""
 
     learning_rate: float = 3e-3
     weight_decay: float = 0.05
     adversarial: bool = False  # little momentum, and a rate that falls only in the second half
+    sgd: bool = False
 
     def start(self, net: nn.Module, steps: int, device: torch.device) -> LRScheduler:
-        optimiser = torch.optim.AdamW(
-            net.parameters(),
-            self.learning_rate,
-            betas=(0.5 if self.adversarial else 0.9, 0.999),
-            weight_decay=self.weight_decay,
-            fused=device.type != "mps",
+        kind: Callable[..., torch.optim.Optimizer] = (
+            partial(torch.optim.SGD, momentum=0.9)
+            if self.sgd
+            else partial(torch.optim.AdamW, betas=(0.5 if self.adversarial else 0.9, 0.999))
+        )
+        fused = device.type != "mps"
+        optimiser = kind(
+            net.parameters(), self.learning_rate, weight_decay=self.weight_decay, fused=fused
         )
         if self.adversarial:
             return LambdaLR(optimiser, lambda step: min(1, 2 - 2 * step / steps))
@@ -77,8 +81,9 @@ def fit(
     device: torch.device,
     recipe: Recipe = Recipe(),
     on_step: Callable[[int], None] = lambda steps: None,
+    best: bool = True,
 ) -> list[Epoch]:
-    """Train, and leave the best epoch's weights in `net`.
+    """Train, and leave the `best` epoch's weights in `net`, or else the last one's.
 
     Only the second half competes: earlier, a high score on a small validation set is mostly luck.
     """
@@ -86,7 +91,7 @@ def fit(
     schedule = recipe.start(net, epochs * task.steps, device)
     optimiser = schedule.optimizer
     history: list[Epoch] = []
-    best, weights = -math.inf, None
+    record, weights = -math.inf, None
     for epoch in range(epochs):
         net.train()
         summed = torch.zeros((), device=device)
@@ -102,8 +107,8 @@ def fit(
         with torch.inference_mode():
             score = task.validate(net, device)
         history.append(Epoch(summed.item() / task.steps, score))
-        if score is not None and epoch >= epochs // 2 and score >= best:
-            best, weights = score, copy.deepcopy(net.state_dict())
+        if best and score is not None and epoch >= epochs // 2 and score >= record:
+            record, weights = score, copy.deepcopy(net.state_dict())
     if weights is not None:
         net.load_state_dict(weights)
     return history

@@ -51,8 +51,12 @@ def save(root: Path, folder: Path, net: torch.nn.Module, bands: Sequence[str]) -
     return {"weights": asset | {"mlm:artifact_type": "safetensors", "bands": listed}}
 
 
+def weights(root: Path, model: Item) -> dict[str, torch.Tensor]:
+    return load_file(root / model.assets["weights"]["href"])
+
+
 def load(root: Path, model: Item, net: torch.nn.Module) -> None:
-    net.load_state_dict(load_file(root / model.assets["weights"]["href"]))
+    net.load_state_dict(weights(root, model))
 
 
 def tensor(size: int, axis: str = "channel") -> Json:

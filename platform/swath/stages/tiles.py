@@ -32,6 +32,7 @@ class Tile:
     owned: shapely.Geometry = field(default_factory=shapely.Polygon)  # in the grid's pixels
     ceded_to: list[str] = field(default_factory=list)  # the places of those that own the rest
     neighbours: list[Tile] = field(default_factory=list)  # those that also see what it owns
+    radar: list[Raster] = field(default_factory=list)
 
     @property
     def days(self) -> list[date]:
@@ -50,6 +51,16 @@ class Tile:
     @property
     def window(self) -> Window:
         return Window.around(self.owned.bounds)
+
+    def take_radar(self, passes: Sequence[Raster], period: Period) -> None:
+        """Those of its season that see its ground."""
+        ground, within = grid_footprint(self.grid), self.season.period & period
+        assert within.start and within.end
+        timely = (it for it in passes if within.start <= it.item.datetime <= within.end)
+        self.radar = [it for it in timely if it.item.geometry.intersects(ground)]
+
+    def watch_radar(self, collection: str, bands: Sequence[str], period: Period) -> Watch:
+        return self.watch(bands, period)._replace(collection=collection, places=[])
 
     def watch(self, bands: Sequence[str], period: Period) -> Watch:
         within = self.season.period & period

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import unicodedata
-from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from odc.geo.geobox import GeoBox
 
 from swath.store import grids, mosaic, threads
 from swath.store.bands import Category, colours
 from swath.store.geozarr import CHUNK, SHARD
-from swath.store.grids import Window
+from swath.store.grids import Array, Window
 from swath.store.raster import Layer
 from swath_catalog.item import Json
 
@@ -79,29 +79,27 @@ def _coincide(*pair: Category) -> bool:
 
 def measure(layers: Mapping[str, Layer]) -> dict[int, tuple[int, float]]:
     """Pixels and hectares of each class that occurs."""
-    grid = next(layer.grid for layer in layers.values() if layer.band.role == "classes")
+    whole = next(layer.grid for layer in layers.values() if layer.band.role == "classes")
 
-    def tally(shard: Window) -> list[tuple[int, int, float]]:
-        codes = mosaic.classes([layers], grids.subgrid(grid, shard))
-        found = []
-        for strip in shard.split(SHARD, CHUNK):
-            part = codes[strip.within(shard).slices].ravel()
-            areas = grids.pixel_areas(grids.subgrid(grid, strip))
-            counts = np.bincount(part)
-            if (areas == areas[0]).all():
-                metres = counts * areas[0]
-            else:
-                metres = np.bincount(part, np.repeat(areas, strip.width))
-            found += [(int(c), int(counts[c]), float(metres[c])) for c in np.flatnonzero(counts)]
-        return found
+    def count(shard: Window) -> tuple[Array, Array]:
+        grid = grids.subgrid(whole, shard)
+        return tally(mosaic.classes([layers], grid), grid, LAST_CODE + 1)
 
-    pixels: Counter[int] = Counter()
-    area: dict[int, float] = {}
-    for found in threads.each(tally, list(Window.of(grid).split(SHARD))):
-        for code, count, metres in found:
-            pixels[code] += count
-            area[code] = area.get(code, 0) + metres
-    return {code: (pixels[code], area[code] / 1e4) for code in sorted(pixels) if code}
+    pixels, hectares = np.zeros(LAST_CODE + 1, int), np.zeros(LAST_CODE + 1)
+    for counts, areas in threads.each(count, list(Window.of(whole).split(SHARD))):
+        pixels, hectares = pixels + counts, hectares + areas
+    return {int(c): (int(pixels[c]), float(hectares[c])) for c in np.flatnonzero(pixels) if c}
+
+
+def tally(codes: Array, grid: GeoBox, size: int) -> tuple[Array, Array]:
+    """Pixels and hectares by code."""
+    pixels, metres = np.zeros(size, int), np.zeros(size)
+    for strip in Window.of(grid).split(grid.height, CHUNK):
+        part, areas = codes[strip.slices].ravel(), grids.pixel_areas(grids.subgrid(grid, strip))
+        pixels += (counts := np.bincount(part, minlength=size))
+        even = (areas == areas[0]).all()
+        metres += counts * areas[0] if even else np.bincount(part, areas.repeat(strip.width), size)
+    return pixels, metres / 1e4
 
 
 def class_stats(

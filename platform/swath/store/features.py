@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -77,21 +77,29 @@ class Features:
 
     def on(self, grid: GeoBox) -> Iterator[tuple[pa.Table, Array]]:
         """The features near a grid: their codes and dates, and their shapes in its pixels."""
-        for box in self._boxes(grid):
+        for box in self.boxes(grid):
             left, bottom, right, top = box.bounds
             xmin, ymin, xmax, ymax = (pc.field(BBOX, edge) for edge in EDGES)
             near = (xmax >= left) & (xmin <= right) & (ymax >= bottom) & (ymin <= top)
             for table in self.batches([CODE, *WHEN, GEOMETRY], near):
-                shapes = shapely.from_wkb(table[GEOMETRY].to_numpy())
-                # Projections go wrong far from home, so cut large shapes down first.
-                beyond = ~shapely.covers(box, shapely.envelope(shapes))
-                shapes[beyond] = shapely.intersection(shapes[beyond], box)
-                if self.crs != grids.crs_of(grid):
-                    shapes = densified(shapes, self.crs)
-                place = partial(grids.locate, grid, crs=self.crs)
-                yield table, shapely.transform(shapes, place, interleaved=False)
+                yield table, self.placed(shapely.from_wkb(table[GEOMETRY].to_numpy()), box, grid)
 
-    def _boxes(self, grid: GeoBox) -> list[shapely.Geometry]:
+    def placed(self, shapes: Array, box: shapely.Geometry, grid: GeoBox) -> Array:
+        """In the pixels of a grid, given one of its `boxes`."""
+        # Projections go wrong far from home, so cut large shapes down first.
+        beyond = ~shapely.covers(box, shapely.envelope(shapes))
+        shapes[beyond] = shapely.intersection(shapes[beyond], box)
+        if self.crs != grids.crs_of(grid):
+            shapes = densified(shapes, self.crs)
+        place = partial(grids.locate, grid, crs=self.crs)
+        return shapely.transform(shapes, place, interleaved=False)
+
+    def meeting(self, shapes: Array, footprint: shapely.Geometry) -> Array:
+        """Which shapes meet a footprint, which is in degrees."""
+        project = grids.transformer(self.crs, LONLAT).transform
+        return shapely.intersects(shapely.transform(shapes, project, interleaved=False), footprint)
+
+    def boxes(self, grid: GeoBox) -> list[shapely.Geometry]:
         """Boxes in the features' CRS that hold all of them that lie on a grid."""
         around = Window.of(grid).pad(2 + max(grid.shape) // 100).box
         parts = shapely.get_parts(grid_footprint(grid, around) & self.footprint)
@@ -131,20 +139,12 @@ def paint(shapes: Array, codes: Array, out: Array, conflict: Array) -> None:
 
     A polygon takes the pixels whose centres it holds, and a point the pixel that it falls in.
     """
-    from rasterio.features import rasterize
-
     parts, index = parts_of(shapes)
     dimensions = shapely.get_dimensions(parts)
-    # GDAL takes an identity transform for none at all, so work at twice the scale.
-    order = np.flatnonzero(dimensions == 2)[np.argsort(codes[index][dimensions == 2])]
-    outlines = _as_geojson(shapely.transform(parts[order], lambda points: points * 2))
-    pairs = list(zip(outlines, codes[index][order].tolist(), strict=True))
-    # The last shape wins, so the two orders give each pixel's greatest and least code.
-    for ordered in (pairs, pairs[::-1]) if pairs else ():
-        with threads.quietly():
-            burnt = rasterize(ordered, out.shape, transform=Affine.scale(2), dtype="uint16")
-        conflict |= (burnt != out) & (burnt != 0) & (out != 0)
-        np.copyto(out, burnt, where=burnt != 0)
+    if (areal := dimensions == 2).any():
+        for burnt in rasterised(parts[areal], codes[index][areal], out.shape, "uint16"):
+            conflict |= (burnt != out) & (burnt != 0) & (out != 0)
+            np.copyto(out, burnt, where=burnt != 0)
     cells = np.floor(shapely.get_coordinates(parts[dimensions == 0]))[:, ::-1]
     inside = ((cells >= 0) & (cells < out.shape)).all(axis=1)
     rows, cols = cells[inside].astype(int).T
@@ -152,6 +152,28 @@ def paint(shapes: Array, codes: Array, out: Array, conflict: Array) -> None:
     out[rows, cols] = claimed
     clash = (out[rows, cols] != claimed) | ((before != 0) & (before != claimed))
     conflict[rows[clash], cols[clash]] = True
+
+
+def rasterised(polygons: Array, values: Array, shape: tuple[int, ...], dtype: str) -> list[Array]:
+    """Each pixel's greatest value and its least, or 0."""
+    from rasterio.features import rasterize
+
+    order = np.argsort(values)
+    # GDAL takes an identity transform for none at all, so work at twice the scale.
+    outlines = _as_geojson(shapely.transform(polygons[order], lambda points: points * 2))
+    pairs = list(zip(outlines, values[order].tolist(), strict=True))
+    with threads.quietly():  # the last shape wins
+        return [
+            rasterize(ordered, shape, transform=Affine.scale(2), dtype=dtype)
+            for ordered in (pairs, pairs[::-1])
+        ]
+
+
+def holding(table: pa.Table, holds: Callable[..., bool]) -> Array:
+    """For each feature, the answer for its first day, last day and year."""
+    rows = list(zip(*(table[name].to_pylist() for name in WHEN), strict=True))
+    verdicts = {row: holds(*row) for row in set(rows)}
+    return np.array([verdicts[row] for row in rows], bool)
 
 
 def _as_geojson(polygons: Array) -> list[object]:

@@ -102,20 +102,23 @@ class Legend:
         conflict = np.zeros(out.shape, bool)
         for it in reversed(labels):
             if not it.features:
-                codes = self._lookup(it)[mosaic.classes([it.layers], grid)]
+                codes = self.lookup(it.item.key)[mosaic.classes([it.layers], grid)]
                 np.copyto(out, codes, where=codes != 0)
         for it in labels:
             for table, shapes in it.features.on(grid) if it.features else ():
-                rows = list(zip(*(table[name].to_pylist() for name in WHEN), strict=True))
-                verdicts = {row: holds(Validity(*row)) for row in set(rows)}
-                held = np.array([verdicts[row] for row in rows], bool)
-                codes = self._lookup(it)[table[CODE].to_numpy()]
+                held = features.holding(table, lambda *row: holds(Validity(*row)))
+                codes = self.lookup(it.item.key)[table[CODE].to_numpy()]
                 features.paint(shapes[held], codes[held], out, conflict)
-        ignored = [self.recoding[it.item.key].get(code, 0) for it in labels for code in ignore]
-        out[conflict | np.isin(out, ignored)] = 0
+        out[conflict | np.isin(out, self.recoded(ignore, labels))] = 0
         return out
 
-    def _lookup(self, labels: Labels) -> Array:
-        recoding, table = self.recoding[labels.item.key], np.zeros(1 << 16, np.uint16)
+    def recoded(self, codes: Sequence[int], labels: Sequence[Labels] = ()) -> list[int]:
+        """What the own codes of these items, or else of all, have become."""
+        keys = [it.item.key for it in labels] or list(self.recoding)
+        return [self.recoding[key].get(code, 0) for key in keys for code in codes]
+
+    def lookup(self, key: Key) -> Array:
+        """From an item's own codes."""
+        recoding, table = self.recoding[key], np.zeros(1 << 16, np.uint16)
         table[list(recoding)] = list(recoding.values())
         return table

@@ -99,6 +99,13 @@ def open_all(
     return found
 
 
+def inputs_of(catalog: Catalog, item: Item, role: str) -> list[Raster]:
+    """The current versions of the scenes that an item read in a role."""
+    read = [it for it in item.inputs if it.role == role]
+    found = catalog.current(read[0].collection, [it.id for it in read]) if read else []
+    return [Raster.open(catalog.root, it) for it in found]
+
+
 def with_any(scenes: Iterable[Raster], names: Sequence[str]) -> list[Raster]:
     return [scene for scene in scenes if not scene.layers.keys().isdisjoint(names)]
 

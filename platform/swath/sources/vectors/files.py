@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+import pyarrow as pa
 import shapely
 
 from swath import options
@@ -18,6 +19,7 @@ from swath.sources.rasters.scenes import validity
 from swath.sources.vectors import columns, layers, rivals, tables, values
 from swath.sources.vectors.layers import Layer
 from swath.sources.vectors.tables import Table
+from swath.store import features
 from swath.store.classes import LAST_CODE
 from swath.store.features import WHEN
 from swath.store.footprint import Region
@@ -69,7 +71,10 @@ def layers_of(file: VectorFile) -> tuple[list[Layer], list[str]]:
         raise SwathError(doubt)
     for table in everything:
         layers.check_count(table.count)
-        if not (field := _field(table, settings.label_field, notes, alone=len(everything) == 1)):
+        asked = settings.label_field
+        if asked and asked.lower() == "none":
+            table, asked = _as_parcels(table), features.NAME
+        if not (field := _field(table, asked, notes, alone=len(everything) == 1)):
             notes.append(f"Passed over its layer '{table.layer}', which has no class column.")
             continue
         when, dating = _when(file, table, notes)
@@ -86,6 +91,20 @@ def layers_of(file: VectorFile) -> tuple[list[Layer], list[str]]:
     if settings.crs or settings.resolution or settings.like:
         notes.append("Polygons and points keep their CRS, and fit any grid when they are used.")
     return found, notes
+
+
+def _as_parcels(table: Table) -> Table:
+    """Bare outlines, which are all of one class."""
+    kept = [n for n, name in enumerate(table.schema.names) if name != features.NAME]
+    added = pa.field(features.NAME, pa.string())
+
+    def read() -> tables.Batches:
+        for attributes, shapes in table.read():
+            columns = [*attributes.select(kept).columns, pa.repeat("parcel", len(shapes))]
+            yield pa.record_batch(columns, schema=schema), shapes
+
+    schema = pa.schema([*map(table.schema.field, kept), added])
+    return replace(table, schema=schema, read=read)
 
 
 def _field(table: Table, asked: str | None, notes: list[str], *, alone: bool) -> str | None:
@@ -145,11 +164,12 @@ def _loose(table: Table) -> When:
 def _no_field(everything: Sequence[Table], asked: str | None) -> str:
     names = list(dict.fromkeys(name for table in everything for name in table.schema.names))
     if not asked and not (names := columns.attributes(names)):
-        return "It has no column of classes. Add one, such as 'label'."
+        return "It has no column of classes. Add one, such as 'label', or give --label-field none."
     cause = (
         f"It has no column '{asked}'" if asked else "It is not clear which column has its classes"
     )
-    return f"{cause}. Name one with --label-field: {', '.join(names) or 'it has none'}."
+    listed = ", ".join(names) or "it has none"
+    return f"{cause}. Name one with --label-field: {listed}. For bare outlines, name none."
 
 
 def _dating(file: VectorFile, table: Table) -> Dating:

@@ -1,132 +1,117 @@
-"""The evaluate step of the crop stage: maps against labels, pixel by pixel on each map's grid."""
+"""The evaluate step of the crop stage: accuracy, areas and time profiles."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from swath import options, progress
 from swath.jobs import Plan
-from swath.nets import metrics
+from swath.nets import estimates, metrics
 from swath.stages import scoring
-from swath.stages.seasons import Season
-from swath.store import grids, threads
-from swath.store.classes import is_named
-from swath.store.footprint import Region
-from swath.store.geozarr import SHARD
+from swath.stages.crops import profiles
+from swath.stages.crops.reference import Reference, season_of
+from swath.stages.report import Picture
+from swath.store import classes, grids, threads
+from swath.store.bands import Category
+from swath.store.geozarr import CHUNK
 from swath.store.grids import Array, Window
-from swath.store.labels import Labels, Legend, open_labels
-from swath.store.raster import Raster, open_all
+from swath.store.raster import Raster
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import Item
-from swath_catalog.times import Period
+from swath_catalog.item import Item, Json
 
-Pairs = Sequence[tuple[Raster, Sequence[Labels]]]  # each map with the labels that hold for it
+_SHOWN = 6  # maps in the report
+
+
+class _Tally(NamedTuple):
+    """Of one shard."""
+
+    map: Raster
+    matrix: Array
+    hectares: Array  # by mapped class
+    chunks: list[profiles.Chunk]
 
 
 def plan(catalog: Catalog, output: str, truth: str, settings: options.Evaluate) -> Plan:
-    region = Region.parse(settings.bbox, settings.bbox_crs)
-    maps = open_all(catalog, output, "map", region=region, period=Period.parse(settings.datetime))
-    labels = open_labels(catalog, truth)
-    pairs = []
-    for found in maps:
-        near = (it for it in labels if it.item.geometry.intersects(found.item.geometry))
-        if held := _season(found).holding(near):
-            pairs.append((found, held))
-    if not pairs:
-        raise SwathError(
-            f"No labels of '{truth}' cover the maps of '{output}' in their place and season. "
-            f"Compare `swath show {truth}` with `swath show {output}`."
-        )
-    truths = {it.item.read_as("truth") for _, held in pairs for it in held}
-    work = partial(_score, catalog.root, pairs, settings)
-    return scoring.plan(catalog, [found.item for found, _ in pairs], truths, truth, settings, work)
+    reference = Reference.open(catalog, output, truth, settings)
+    truths = {it.item.read_as("truth") for held in reference.held.values() for it in held}
+    work = partial(_score, catalog, reference)
+    return scoring.plan(catalog, [it.item for it in reference.held], truths, truth, settings, work)
 
 
-def _season(found: Raster) -> Season:
-    return Season.from_json(found.item.properties["swath:season"])
+def discordance(references: Sequence[Reference]) -> Array:
+    """Of several models' maps: the pixels that the row's has right and the column's wrong."""
+    first, count = references[0], len(references)
+    by_id = [{it.item.id: it for it in reference.held} for reference in references]
+
+    def tally(task: tuple[Raster, Window]) -> Array:
+        if not all(task[0].item.id in maps for maps in by_id):
+            return np.zeros((count, count), int)
+        sides = zip(references, by_id, strict=True)
+        truth, mapped = np.stack([it.read(maps[task[0].item.id], task[1]) for it, maps in sides], 1)
+        right = (truth == mapped)[:, (truth >= 0).all(axis=0)]
+        return np.array([np.count_nonzero(row & ~right, axis=1) for row in right])
+
+    return np.sum(threads.each(tally, first.shards), axis=0)
 
 
-def _legend(maps: Sequence[Labels], truth: Sequence[Labels]) -> Legend:
-    """In the maps' codes. Names and bare codes that have nothing in common cannot be compared."""
-    legend = Legend.of([*maps, *truth])
-    mapped, labelled = (
-        {code for it in side for code in legend.recoding[it.item.key].values()}
-        for side in (maps, truth)
-    )
-    named = [any(is_named(c) for it in side for c in it.classes) for side in (maps, truth)]
-    if not mapped & labelled and named[0] != named[1]:
-        lists = [", ".join(c.name for c in side[0].classes[:5]) for side in (maps, truth)]
-        raise SwathError(
-            f"The maps have the classes {lists[0]}, and '{truth[0].item.collection}' has "
-            f"{lists[1]}. Ingest those labels again with --class-names, to pair codes and names."
-        )
-    return legend
+def _score(catalog: Catalog, reference: Reference, item: Item, folder: Path) -> list[Picture]:
+    with progress.bar("Scoring", len(shards := reference.shards)) as advance:
 
-
-def _score(root: Path, pairs: Pairs, settings: options.Evaluate, item: Item) -> None:
-    maps = {found: Labels.open(root, found.item) for found, _ in pairs}
-    legend = _legend(list(maps.values()), [it for _, held in pairs for it in held])
-    region = Region.parse(settings.bbox, settings.bbox_crs)
-    tasks = [
-        (found, held, window)
-        for found, held in pairs
-        for window in Window.of(found.grid).split(SHARD)
-    ]
-    with progress.bar("Scoring", len(tasks)) as advance:
-
-        def count(task: tuple[Raster, Sequence[Labels], Window]) -> Array:
-            matrix = _confusion(*task, maps[task[0]], region, legend, settings.ignore)
+        def count(task: tuple[Raster, Window]) -> _Tally:
+            tally = _tally(reference, *task)
             advance(1)
-            return matrix
+            return tally
 
-        matrix = np.sum(threads.each(count, tasks), axis=0)
-    if not matrix.any():
+        tallies = threads.each(count, shards)
+    if not (matrix := np.sum([it.matrix for it in tallies], axis=0)).any():
         raise SwathError("No pixel of the selection is both labelled and mapped. Check --bbox.")
-    models = {found.item.properties["swath:model"] for found, _ in pairs}
-    seen = any(_trained_on(found, held, region) for found, held in pairs)
-    split = "includes training" if seen else "test"
-    item.properties.update(
-        scoring.score_fields(matrix, legend.classes, model=", ".join(sorted(models)), split=split)
-    )
+    legend = reference.legend.classes
+    model = ", ".join(sorted({it.item.properties["swath:model"] for it in reference.held}))
+    item.properties.update(scoring.score_fields(matrix, legend, model=model, split=reference.split))
+    item.properties["swath:areas"] = [
+        _areas(season.name, [it for it in tallies if season_of(it.map) == season], legend)
+        for season in sorted({season_of(it.map) for it in tallies if it.matrix.any()})
+    ]
+    profiles.add(catalog, reference, [chunk for it in tallies for chunk in it.chunks], item, folder)
+    shown = sorted(reference.held, key=lambda it: not reference.held[it])[:_SHOWN]
+    return [
+        Picture(f"Map {it.item.id}", it.item.assets["preview"], it.layers["class"].band.classes)
+        for it in shown
+    ]
 
 
-def _confusion(
-    found: Raster,
-    held: Sequence[Labels],
-    window: Window,
-    mapped: Labels,
-    region: Region | None,
-    legend: Legend,
-    ignore: Sequence[int],
-) -> Array:
-    grid = grids.subgrid(found.grid, window)
-    truth = legend.burn(held, grid, _season(found).has, ignore)
-    scored = truth != 0
-    if region:
-        scored &= grids.burn(region.on(found.grid), window)
-    predicted = legend.burn([mapped], grid) if scored.any() else truth
-    scored &= predicted != 0
-    codes = [category.value for category in legend.classes]
-    indices = (np.searchsorted(codes, values[scored]) for values in (truth, predicted))
-    return metrics.confusion(next(indices), next(indices), len(codes))
+def _tally(reference: Reference, found: Raster, shard: Window) -> _Tally:
+    (truth, mapped), count = reference.read(found, shard), len(reference.legend.classes)
+    chunks = []
+    for chunk in shard.split(CHUNK):
+        true, own = (part[chunk.within(shard).slices] for part in (truth, mapped))
+        if len(groups := profiles.groups(true, own)[true >= 0]):
+            chunks.append(profiles.Chunk(found, chunk, set(np.flatnonzero(np.bincount(groups)))))
+    matrix = metrics.confusion(truth[truth >= 0], mapped[truth >= 0], count)
+    _, hectares = classes.tally(mapped + 1, grids.subgrid(found.grid, shard), count + 1)
+    return _Tally(found, matrix, hectares[1:], chunks)
 
 
-def _trained_on(found: Raster, held: Sequence[Labels], region: Region | None) -> bool:
-    """Whether any of the scored ground gave the map's model its labels."""
-    training = found.item.properties["swath:training"]
-    # Labels count as the same after a correction, and after a copy to another collection.
-    if not any(
-        it.item.key == (collection, id) or it.item.fingerprint == mark
-        for collection, id, mark in training["labels"]
-        for it in held
-    ):
-        return False
-    shared = Window.of(found.grid).box
-    for limit in (region, Region.parse(training["bbox"], training["bbox_crs"])):
-        shared &= limit.on(found.grid) if limit else shared
-    return shared.area >= 1
+def _areas(season: str, tallies: Sequence[_Tally], legend: Sequence[Category]) -> Json:
+    matrix = np.sum([it.matrix for it in tallies], axis=0)
+    mapped = np.sum([it.hectares for it in tallies], axis=0)
+    found = estimates.areas(matrix, mapped)
+    low, high = (found.adjusted - found.margins).clip(0), found.adjusted + found.margins
+    columns = {"mapped": mapped, "adjusted": found.adjusted, "low": low, "high": high}
+    columns["samples"] = matrix.sum(axis=0)
+    return {
+        "season": season,
+        "accuracy": found.accuracy,
+        "accuracy_margin": found.accuracy_margin,
+        "classes": [
+            {"class": it.value, "name": it.name} | {k: v[n].item() for k, v in columns.items()}
+            for n, it in enumerate(legend)
+            if mapped[n] or found.adjusted[n]
+        ],
+    }

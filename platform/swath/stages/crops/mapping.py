@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from swath import options, progress
 from swath.export import cog
 from swath.nets import device, engine
 from swath.stages import models
-from swath.stages.crops import features
+from swath.stages.crops import architectures, features, fitness
 from swath.stages.crops.spec import Spec
 from swath.stages.tiles import Tile
 from swath.store import assets, classes, grids, preview, threads
@@ -25,10 +25,10 @@ from swath.store.grids import Array, Window
 from swath.store.raster import zarr_assets
 from swath.store.writer import RasterWriter
 from swath_catalog.commit import Change
-from swath_catalog.item import Input, Item, Json, Key, fingerprint
+from swath_catalog.item import Input, Item, Json, Key, Watch, fingerprint
 from swath_catalog.times import Period
 
-_VERSION = 1
+_VERSION = 2
 _NO_CONFIDENCE = 255
 
 _Task = tuple[Window, Window, bool]  # a shard of the map, a block in it, and whether it is the last
@@ -40,7 +40,7 @@ class Mapping:
     collection: str
     model: Item
     tile: Tile
-    selection: options.Selection
+    selection: options.Predict
 
     @property
     def window(self) -> Window:
@@ -65,10 +65,12 @@ class Mapping:
 
     def inputs(self, borrowed: bool) -> tuple[Input, ...]:
         scenes = self.tile.scenes + (features.lenders(self.tile) if borrowed else [])
-        return (self.model.read_as("model"), *sorted(s.item.read_as("imagery") for s in scenes))
+        read = [it.item.read_as("imagery") for it in scenes]
+        read += [it.item.read_as("sar") for it in self.tile.radar]
+        return (self.model.read_as("model"), *sorted(read))
 
     def fingerprint(self, borrowed: bool) -> str:
-        parameters = [self.selected, self.tile.layout]
+        parameters = [self.selected, self.tile.layout, self.selection.sar]
         return fingerprint("predict-crops", _VERSION, parameters, self.inputs(borrowed))
 
     def job(self, current: Item | None) -> Callable[[], Change]:
@@ -76,7 +78,7 @@ class Mapping:
 
     def _make(self, current: Item | None) -> Change:
         key = Key(self.collection, self.id)
-        categories = models.classes_of(self.model)
+        categories, spec = models.classes_of(self.model), Spec.of(self.model)
         dtype = "uint8" if categories[-1].value <= 255 else "uint16"
         bands = [
             Band(name="class", dtype=dtype, role="classes", nodata=0, classes=categories),
@@ -84,9 +86,8 @@ class Mapping:
         ]
         with assets.fresh_folder(self.root, key) as folder:
             writer = RasterWriter(folder / "data.zarr", self.grid, bands)
-            borrowed = self._classify(writer, np.array([c.value for c in categories], dtype))
+            borrowed = self._classify(writer, spec, np.array([c.value for c in categories], dtype))
             layers = {layer.band.name: layer for layer in writer.finish()}
-            settings = self.model.properties["mlm:hyperparameters"]
             moments = [scene.item.datetime for scene in self.tile.scenes]
             item = Item(
                 collection=key.collection,
@@ -104,15 +105,13 @@ class Mapping:
                     "swath:selection": self.selected,
                     "swath:borrowed": borrowed,
                     "swath:class_stats": classes.class_stats(categories, classes.measure(layers)),
-                    "swath:training": {
-                        "labels": [list(i[:3]) for i in self.model.inputs if i.role == "labels"],
-                        "bbox": settings["bbox"],
-                        "bbox_crs": settings["bbox_crs"],
-                    },
+                    "swath:season_cover": fitness.cover(self.tile, self.tile.scenes, spec),
+                    "swath:read_bands": list(spec.bands),
+                    "swath:taught": self.model.properties["swath:taught"],
                 },
                 assets=zarr_assets(self.root, layers.values()),
                 inputs=self.inputs(borrowed),
-                watches=(self.tile.watch(self.model.bands, Period.parse(self.selection.datetime)),),
+                watches=tuple(self._watches(spec)),
             )
             cog.write(item, [layers["class"]], tiff := folder / "map.tif", item.fingerprint)
             preview.draw_raster(layers, picture := folder / "preview.png")
@@ -120,11 +119,15 @@ class Mapping:
             item.assets.update(assets.preview_asset(self.root, picture))
         return Change.writing(item, current)
 
-    def _classify(self, writer: RasterWriter, codes: Array) -> bool:
+    def _watches(self, spec: Spec) -> Iterator[Watch]:
+        period = Period.parse(self.selection.datetime)
+        yield self.tile.watch(spec.bands, period)
+        if self.selection.sar and spec.sar_bands:
+            yield self.tile.watch_radar(self.selection.sar, spec.sar_bands, period)
+
+    def _classify(self, writer: RasterWriter, spec: Spec, codes: Array) -> bool:
         """Fill the writer's shards. Tells whether neighbouring tiles were read."""
-        spec = Spec.of(self.model)
-        net = spec.network(self.model.properties["mlm:hyperparameters"], len(codes))
-        models.load(self.root, self.model, net)
+        net = engine.Classify(architectures.load(self.root, self.model))
         origin, side = self.window, features.block_size(self.tile, spec)
         tasks: list[_Task] = []
         for shard in writer.shards:
@@ -139,12 +142,11 @@ class Mapping:
             mapped = grids.burn(self.tile.owned, window)
             if not mapped.any():
                 return None, mapped
-            block = features.read(self.tile, spec, window, net.halo)
+            block = features.read(self.tile, spec, window)
             borrowed |= block.borrowed
-            spec.normalise(block.values)
+            features.normalise(block.inputs, spec)
             mapped &= block.seen
-            channels = block.values.reshape(-1, *block.values.shape[2:])
-            return [channels] if mapped.any() else None, mapped
+            return block.inputs if mapped.any() else None, mapped
 
         def write(task: _Task, mapped: Array, outputs: list[Array] | None) -> None:
             shard, block, last = task
@@ -161,6 +163,5 @@ class Mapping:
             advance(1)
 
         with progress.bar(f"Mapping {self.id}", len(tasks)) as advance:
-            classify, readers = engine.Classify(net.folded(), net.halo), min(threads.CORES, 8)
-            engine.run(classify, tasks, read, write, device=device.pick(), readers=readers)
+            engine.run(net, tasks, read, write, device=device.pick(), readers=min(threads.CORES, 8))
         return borrowed

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import shapely
 
 from swath import options
 from swath.jobs import Job, Plan
-from swath.stages import tiles, units
+from swath.stages import imagery, tiles, units
+from swath.stages.crops import fitness
 from swath.stages.crops.mapping import Mapping
 from swath.stages.crops.spec import Spec
 from swath.stages.seasons import Season
-from swath.stages.tiles import Tile
 from swath.store import grids
 from swath.store.footprint import Region
 from swath.store.raster import open_all, with_any
@@ -21,8 +22,6 @@ from swath_catalog.errors import SwathError
 from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
 from swath_catalog.times import Period
 
-_LEAST_COVER = 1 / 3  # of the model's calendar, between a tile's first and last date
-
 
 def plan(
     catalog: Catalog, model: Item, collection: str, to: str, selection: options.Predict
@@ -30,32 +29,40 @@ def plan(
     current = catalog.current(check_name(to))
     if to in (MODELS, EVALUATIONS) or any(item.kind != "map" for item in current):
         raise SwathError(f"The collection '{to}' is not for maps. Choose another for --to.")
-    if unused := selection.model_dump(exclude_defaults=True).keys() - set(
-        options.Selection.model_fields
-    ):
-        option = min(unused).replace("_", "-")
+    if selection.days or selection.trust_mask:
+        option = "days" if selection.days else "trust-mask"
         raise SwathError(f"The model '{model.id}' maps crops, and takes no --{option}.")
     spec = Spec.of(model)
-    scenes = open_all(catalog, collection, "raster", period=Period.parse(selection.datetime))
+    period = Period.parse(selection.datetime)
+    scenes = open_all(catalog, collection, "raster", period=period)
     units.require_bands(scenes, spec.bands, model.id)
     scenes = with_any(scenes, spec.bands)
     cycle = spec.cycle.fitted_to([scene.item.datetime.date() for scene in scenes])
     candidates = tiles.group(scenes, spec.bands, cycle)
     region = Region.parse(selection.bbox, selection.bbox_crs)
-    reasons = {tile: _unfit(tile, spec, model.id) for tile in candidates}
+    radar, notes = imagery.sar_for(
+        catalog, selection.sar, spec.sar_bands, model.id, needed=spec.fixed
+    )
+    for tile in candidates:
+        tile.take_radar(radar, period)
+    reasons = {tile: fitness.lack(tile, spec, model.id) for tile in candidates}
     chosen = tiles.assign([tile for tile in candidates if not reasons[tile]], region)
     wanted = [tile for tile in candidates if not region or region.on(tile.grid).area]
-    notes = [f"No map for {tile.name}: {why}" for tile in wanted if (why := reasons[tile])]
+    refusals = [f"No map for {tile.name}: {why}" for tile in wanted if (why := reasons[tile])]
     if not chosen:
         nothing = (
             f"No scene of '{collection}' lies in the box and in a season of the model '{model.id}'."
         )
-        raise SwathError(notes[0] if notes else nothing)
+        raise SwathError(refusals[0] if refusals else nothing)
     for tile in chosen:
-        _check(tile, spec, model.id)
+        fitness.check(tile, spec, model.id)
     stored = {item.id: item for item in current}
     mappings = [Mapping(catalog.root, to, model, tile, selection) for tile in chosen]
-    result = Plan(notes=notes, retire=_displaced(current, mappings))
+    result = Plan(
+        notes=notes + refusals,
+        retire=_displaced(current, mappings),
+        review=partial(_review, radar=bool(radar)),
+    )
     for mapping in mappings:
         item = stored.get(mapping.id)
         # Whether a tile needs its neighbours shows only in its pixels, and so stays as it was
@@ -67,25 +74,16 @@ def plan(
     return result
 
 
-def _unfit(tile: Tile, spec: Spec, model: str) -> str | None:
-    """Why a tile cannot be mapped, which is no fault of the others."""
-    start, end = spec.calendar[0], spec.calendar[-1]
-    for band in spec.bands:
-        if not (days := [scene.day for scene in tile.scenes if band in scene.layers]):
-            return f"the model '{model}' needs the band '{band}', which its scenes lack."
-        first, last = ((day - tile.season.first).days for day in (min(days), max(days)))
-        if max(min(last, end) - max(first, start), 0) < _LEAST_COVER * (end - start):
-            return (
-                f"its '{band}' runs from {min(days)} to {max(days)}, which covers under a third "
-                f"of the {end - start:.0f} days that the model '{model}' was trained on."
+def _review(items: Sequence[Item], *, radar: bool) -> list[str]:
+    notes = []
+    for item in items:
+        if (share := item.properties["swath:season_cover"]) < fitness.WHOLE:
+            notes.append(
+                f"The map {item.id} is provisional: its scenes span {share:.0%} of a season."
             )
-    return None
-
-
-def _check(tile: Tile, spec: Spec, model: str) -> None:
-    for band in spec.bands:
-        units.check(tile.scenes, band, spec.ranges[band], model)
-    units.check_resolution(tile.scenes[0], tile.grid, spec.resolution, model)
+        if radar and not any(read.role == "sar" for read in item.inputs):
+            notes.append(f"The map {item.id} has no SAR of its place and season.")
+    return notes
 
 
 def _displaced(current: Sequence[Item], mappings: Sequence[Mapping]) -> list[Item]:

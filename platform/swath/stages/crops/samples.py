@@ -1,4 +1,4 @@
-"""Training patches: a bounded sample of the labelled pixels, split by spatial blocks."""
+"""Training patches: a bounded sample of the labelled pixels."""
 
 from __future__ import annotations
 
@@ -9,65 +9,79 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from swath import options, progress
-from swath.stages.crops import features
+from swath.stages.crops import features, splits
 from swath.stages.crops.spec import Spec
 from swath.stages.tiles import Tile
 from swath.store import grids, threads
-from swath.store.geozarr import SHARD
+from swath.store.geozarr import CHUNK, SHARD
 from swath.store.grids import Array, Window
 from swath.store.labels import Labels, Legend
 
+FEWEST = 3  # samples, below which a class is left out
+
 _MOST = 60_000
 _MOST_BYTES = 768 << 20
-_HELD_OUT = 0.2
-_PICK = np.dtype([("tile", "i4"), ("row", "i4"), ("col", "i4"), ("code", "u2"), ("lot", "f8")])
+_PARCEL = [("centre", "i4", 2), ("size", "i4")]
+_PICK = np.dtype([("tile", "i4"), ("pixel", "i4", 2), ("code", "u2"), ("lot", "f8"), *_PARCEL])
 
 Labelled = Sequence[tuple[Tile, Sequence[Labels]]]
 
 
 @dataclass(frozen=True, slots=True)
 class Samples:
-    patches: Array  # (n, date, band, size, size)
+    inputs: list[Array]  # as those of a block, with a row for each patch
     codes: Array
-    held_out: Array
+    blocks: Array  # those with one number stay together in validation
+    counts: Array  # by code, before the rarest classes were left out
     borrowing: set[Tile]  # the tiles that read their neighbours
 
 
 def draw(labelled: Labelled, legend: Legend, spec: Spec, settings: options.TrainCrops) -> Samples:
-    """Imagery is read only in the blocks that hold a drawn pixel."""
-    limit = min(_MOST, _MOST_BYTES // (4 * spec.channels * settings.patch**2))
-    picks = _pick(labelled, legend, settings, limit)
-    size = settings.patch
-    patches = np.empty((len(picks), len(spec.calendar), len(spec.bands), size, size), np.float32)
-    seen = np.zeros(len(picks), bool)
-    borrowing = set()
-    sides = np.array([features.block_size(tile, spec) for tile, _ in labelled])[picks["tile"]]
-    blocks = _numbered(picks["tile"], picks["row"] // sides, picks["col"] // sides)
+    """Imagery is read only in the chunks that hold a drawn patch."""
+    size = 2 * spec.halo + 1
+    depths = np.max([features.depths(tile, spec) for tile, _ in labelled], axis=0)
+    limit = min(_MOST, _MOST_BYTES // (4 * int(depths.prod(axis=1).sum()) * size**2))
+    picks, totals = _pick(labelled, legend, settings, limit)
+    inputs: list[Array] = []
+    for dates, bands in depths:
+        inputs.append(np.full((len(picks), dates, bands, size, size), np.nan, np.float32))
+        inputs += [] if spec.fixed else [np.empty((len(picks), dates), np.float32)]
+    seen, borrowing = np.zeros(len(picks), bool), set()
+    sides = np.array([min(features.block_size(tile, spec), CHUNK) for tile, _ in labelled])
+    chunks = splits.numbered(picks["tile"], *picks["pixel"].T // sides[picks["tile"]])
 
-    def cut(block: int) -> None:
-        members = np.flatnonzero(blocks == block)
+    def cut(chunk: int) -> None:
+        members = np.flatnonzero(chunks == chunk)
         tile, _ = labelled[picks["tile"][members[0]]]
-        rows, cols = picks["row"][members], picks["col"][members]
-        window = Window.holding(rows, cols)
-        found = features.read(tile, spec, window, size // 2)
-        rows, cols = rows - window.row, cols - window.col
-        views = sliding_window_view(found.values, (size, size), axis=(2, 3))
-        patches[members] = np.moveaxis(views[:, :, rows, cols], 2, 0)
+        window = Window.holding(*picks["pixel"][members].T)
+        found = features.read(tile, spec, window)
+        rows, cols = (picks["pixel"][members] - window[:2]).T
+        for target, source in zip(inputs, found.inputs, strict=True):
+            if source.ndim == 1:
+                target[members] = np.pad(source, (0, target.shape[1] - len(source)), mode="edge")
+            else:
+                views = sliding_window_view(source, (size, size), axis=(2, 3))
+                target[members, : len(source)] = np.moveaxis(views[:, :, rows, cols], 2, 0)
         seen[members] = found.seen[rows, cols]
         if found.borrowed:
             borrowing.add(tile)
         advance(1)
 
-    numbers = np.unique(blocks).tolist()
+    numbers = np.unique(chunks).tolist()
     with progress.bar("Reading patches", len(numbers)) as advance:
         threads.each(cut, numbers)
-    if not seen.all():
-        picks, patches = picks[seen], patches[seen]
-    return Samples(patches, picks["code"], _hold_out(picks, labelled, settings), borrowing)
+    counts = np.bincount(picks["code"][seen], minlength=len(totals))
+    if not (kept := seen & (counts[picks["code"]] >= FEWEST)).all():
+        picks, inputs = picks[kept], [part[kept] for part in inputs]
+    places = np.unique([grids.grid_place(it.grid) for it, _ in labelled], return_inverse=True)[1]
+    blocks = splits.blocks(picks, places[picks["tile"]], totals, size) if kept.any() else kept
+    return Samples(inputs, picks["code"], blocks, counts, borrowing)
 
 
-def _pick(labelled: Labelled, legend: Legend, settings: options.TrainCrops, limit: int) -> Array:
-    """Every labelled pixel draws a lot, and the lowest of each class are kept."""
+def _pick(
+    labelled: Labelled, legend: Legend, settings: options.TrainCrops, limit: int
+) -> tuple[Array, Array]:
+    """Every labelled pixel draws a lot, and the lowest of each class are kept. Also counts all."""
     kept = np.empty(0, _PICK)
     totals = np.zeros(1 << 16, np.int64)
     for number, (tile, labels) in enumerate(labelled):
@@ -75,59 +89,30 @@ def _pick(labelled: Labelled, legend: Legend, settings: options.TrainCrops, limi
             grid = grids.subgrid(tile.grid, window)
             codes = legend.burn(labels, grid, tile.season.has, settings.ignore)
             codes[~grids.burn(tile.owned, window)] = 0
-            rows, cols = np.nonzero(codes)
-            new = np.empty(len(rows), _PICK)
-            new["tile"], new["row"], new["col"] = number, rows + window.row, cols + window.col
-            new["code"] = codes[rows, cols]
+            if not len(flat := np.flatnonzero(codes)):
+                continue
             rng = np.random.default_rng([settings.seed, number, window.row, window.col])
-            new["lot"] = rng.random(len(new))
-            totals += np.bincount(new["code"], minlength=len(totals))
-            kept = _lowest(np.concatenate([kept, new]), np.minimum(totals, limit))
+            lots, own = rng.random(len(flat)), codes.ravel()[flat]
+            totals += np.bincount(own, minlength=len(totals))
+            chosen = _lowest(own, lots, np.minimum(totals, limit))
+            new = np.empty(np.count_nonzero(chosen), _PICK)
+            new["tile"], new["code"], new["lot"] = number, own[chosen], lots[chosen]
+            pixels = np.divmod(flat[chosen], window.width)
+            centres, new["size"] = splits.parcels(codes, *pixels)
+            new["pixel"], new["centre"] = np.transpose(pixels) + window[:2], centres + window[:2]
+            kept = np.concatenate([kept, new])
+            kept = kept[_lowest(kept["code"], kept["lot"], np.minimum(totals, limit))]
     # Classes keep their proportions, but a rare one is not thinned to nothing.
-    floor = limit // 10 // max(int(np.count_nonzero(totals)), 1)
-    share = min(limit / max(int(totals.sum()), 1), 1)
-    return _lowest(kept, np.maximum(totals * share, floor).astype(int))
+    total = max(int(totals.sum()), 1)
+    wanted = min(limit, settings.fraction * total)
+    floor = max(wanted / 10 / max(int(np.count_nonzero(totals)), 1), FEWEST)
+    quota = np.maximum(totals * (wanted / total), floor).round().astype(int)
+    return kept[_lowest(kept["code"], kept["lot"], quota)], totals
 
 
-def _lowest(picks: Array, quota: Array) -> Array:
-    keep = np.ones(len(picks), bool)
-    for code in np.flatnonzero(np.bincount(picks["code"], minlength=len(quota)) > quota):
-        members = np.flatnonzero(picks["code"] == code)
-        keep[members[np.argpartition(picks["lot"][members], quota[code])[quota[code] :]]] = False
-    return picks[keep]
-
-
-def _hold_out(picks: Array, labelled: Labelled, settings: options.TrainCrops) -> Array:
-    """About a fifth, in whole blocks, leaving most of every class to train on.
-
-    Neighbouring pixels are near copies, so a random split would flatter the model.
-    """
-    held = np.zeros(len(picks), bool)
-    if not len(picks):
-        return held
-    extent = np.sqrt((np.ptp(picks["row"]) + 1.0) * (np.ptp(picks["col"]) + 1.0))
-    side = int(np.clip(extent / 6, 2 * settings.patch, 256))
-    # The seasons of one place share their blocks: a field looks much the same next year.
-    places = np.unique([grids.grid_place(tile.grid) for tile, _ in labelled], return_inverse=True)[
-        1
-    ]
-    blocks = _numbered(places[picks["tile"]], picks["row"] // side, picks["col"] // side)
-    classes = _numbered(picks["code"])
-    table = np.zeros((blocks.max() + 1, classes.max() + 1), int)
-    np.add.at(table, (blocks, classes), 1)
-    totals, taken = table.sum(axis=0), np.zeros(table.shape[1], int)
-    chosen = []
-    for block in np.random.default_rng(settings.seed).permutation(len(table)):
-        # A block is taken when that brings the classes' shares nearer to the target.
-        before, after = (
-            abs(counts / totals - _HELD_OUT).sum() for counts in (taken, taken + table[block])
-        )
-        if after < before and (2 * (taken + table[block]) <= totals).all():
-            taken += table[block]
-            chosen.append(block)
-    return np.isin(blocks, chosen)
-
-
-def _numbered(*keys: Array) -> Array:
-    """The same number, from 0, for rows that agree in every key."""
-    return np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1].ravel()
+def _lowest(codes: Array, lots: Array, quota: Array) -> Array:
+    keep = np.ones(len(codes), bool)
+    for code in np.flatnonzero(np.bincount(codes, minlength=len(quota)) > quota):
+        members = np.flatnonzero(codes == code)
+        keep[members[np.argpartition(lots[members], quota[code])[quota[code] :]]] = False
+    return keep

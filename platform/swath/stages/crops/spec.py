@@ -4,47 +4,50 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from swath.nets.cnn2d import Cnn2d
-from swath.stages import models
 from swath.stages.seasons import Cycle
-from swath.store.grids import Array
 from swath_catalog.item import Item, Json
 
-ARCHITECTURES = {"cnn2d": Cnn2d}
 
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Spec:
+    shape: Json  # `arch`, and the settings that build its network
     bands: tuple[str, ...]
+    sar_bands: tuple[str, ...]
     cycle: Cycle
-    calendar: tuple[float, ...]  # the days of the season that the network's channels stand for
+    calendar: tuple[float, ...]  # evenly spaced days of the season, about as dense as the scenes
     ranges: Json  # per band: units, minimum, maximum, magnitude
     resolution: float  # metres
-    mean: tuple[float, ...] = ()  # per band
+    mean: tuple[float, ...] = ()  # per band, and then per polarisation
     deviation: tuple[float, ...] = ()
 
     @property
-    def channels(self) -> int:
-        return len(self.calendar) * len(self.bands)
+    def fixed(self) -> bool:
+        """Whether the network takes the calendar's days, and not those of the scenes."""
+        return self.shape["arch"] != "attention"
 
-    def normalise(self, features: Array) -> None:
-        """In place, on (..., date, band, y, x). What is missing becomes the mean."""
-        features -= np.array(self.mean, np.float32)[:, None, None]
-        features *= 1 / np.array(self.deviation, np.float32)[:, None, None]
-        np.copyto(features, 0, where=np.isnan(features))
+    @property
+    def halo(self) -> int:
+        return self.shape.get("patch", 1) // 2
 
-    def network(self, settings: Json, classes: int) -> Cnn2d:
-        shape = {key: settings[key] for key in ("patch", "kernel", "filters", "depth")}
-        return ARCHITECTURES[settings["arch"]](self.channels, classes, **shape)
+    @property
+    def all_bands(self) -> tuple[str, ...]:
+        return self.bands + self.sar_bands
 
     def mlm_input(self) -> Json:
         return {
             "name": "time stack",
-            "description": "Each band on each day of the calendar, date by date.",
-            "bands": list(self.bands),
-            "input": models.tensor(self.channels),
+            "bands": list(self.all_bands),
+            "input": {
+                "shape": [
+                    -1,
+                    len(self.calendar) if self.fixed else -1,
+                    len(self.all_bands),
+                    -1,
+                    -1,
+                ],
+                "dim_order": ["batch", "time", "bands", "height", "width"],
+                "data_type": "float32",
+            },
             "value_scaling": [
                 {"type": "z-score", "mean": mean, "stddev": deviation}
                 for mean, deviation in zip(self.mean, self.deviation, strict=True)
@@ -56,6 +59,8 @@ class Spec:
         return {
             "gsd": self.resolution,
             "swath:stage": "crops",
+            "swath:network": self.shape,
+            "swath:sar_bands": list(self.sar_bands),
             "swath:seasons": self.cycle.to_json(),
             "swath:calendar": list(self.calendar),
             "swath:ranges": self.ranges,
@@ -64,9 +69,11 @@ class Spec:
     @classmethod
     def of(cls, model: Item) -> Spec:
         fields = model.properties
-        (source,) = fields["mlm:input"]
+        (source,), sar_bands = fields["mlm:input"], tuple(fields["swath:sar_bands"])
         return cls(
-            bands=tuple(source["bands"]),
+            shape=fields["swath:network"],
+            bands=tuple(source["bands"][: len(source["bands"]) - len(sar_bands)]),
+            sar_bands=sar_bands,
             cycle=Cycle.from_json(fields["swath:seasons"]),
             calendar=tuple(fields["swath:calendar"]),
             ranges=fields["swath:ranges"],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from odc.geo.geobox import GeoBox
@@ -11,17 +12,18 @@ from odc.geo.geobox import GeoBox
 from swath import options, progress
 from swath.jobs import Plan
 from swath.nets.metrics import SSIM_RADIUS
-from swath.stages import scoring, units
-from swath.stages.restore import report, scenes
-from swath.stages.restore.report import Example, Tally
+from swath.stages import imagery, scoring, units
+from swath.stages.report import Picture
+from swath.stages.restore import scenes
 from swath.stages.restore.spec import FILLED
-from swath.store import assets, grids, mosaic
+from swath.stages.restore.tally import EXAMPLES, Example, Tally, draw, score_fields
+from swath.store import grids, mosaic
 from swath.store.footprint import Region
 from swath.store.grids import Array, Window
-from swath.store.raster import Raster, open_all
+from swath.store.raster import Raster, inputs_of, open_all
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import MODELS, Item, Key
+from swath_catalog.item import MODELS, Item
 from swath_catalog.times import Period
 
 _BLOCK = 1024
@@ -31,8 +33,9 @@ Pairs = Sequence[tuple[Raster, Sequence[Raster]]]
 
 
 def plan(catalog: Catalog, output: str, truth: str, settings: options.Evaluate) -> Plan:
-    if settings.ignore:
-        raise SwathError(f"'{output}' holds restored scenes, which have no classes to --ignore.")
+    if settings.ignore or settings.probability_sample:
+        option = "ignore" if settings.ignore else "probability-sample"
+        raise SwathError(f"'{output}' holds restored scenes, and --{option} is for maps.")
     region = Region.parse(settings.bbox, settings.bbox_crs)
     found = open_all(
         catalog, output, "raster", region=region, period=Period.parse(settings.datetime)
@@ -45,9 +48,9 @@ def plan(catalog: Catalog, output: str, truth: str, settings: options.Evaluate) 
             f"Compare `swath search -c {truth}` with `swath search -c {output}`."
         )
     restored, true = [it for it, _ in pairs], [it for _, same in pairs for it in same]
-    theirs = scenes.common_bands(true, None, truth)
+    theirs = imagery.common_bands(true, None, truth)
     if not (
-        bands := [name for name in scenes.common_bands(restored, None, output) if name in theirs]
+        bands := [name for name in imagery.common_bands(restored, None, output) if name in theirs]
     ):
         raise SwathError(f"'{output}' has none of the bands of '{truth}': {', '.join(theirs)}.")
     for band in bands:
@@ -58,8 +61,13 @@ def plan(catalog: Catalog, output: str, truth: str, settings: options.Evaluate) 
 
 
 def _score(
-    catalog: Catalog, pairs: Pairs, bands: Sequence[str], region: Region | None, item: Item
-) -> None:
+    catalog: Catalog,
+    pairs: Pairs,
+    bands: Sequence[str],
+    region: Region | None,
+    item: Item,
+    folder: Path,
+) -> list[Picture]:
     tally = Tally.of(bands, units.white([it for it, _ in pairs], bands))
     tasks = [
         (it, same, w) for it, same in pairs for w in Window.of(it.grid_of(bands)).split(_BLOCK)
@@ -85,15 +93,15 @@ def _score(
             f"No filled pixel of the selection is clear in '{pairs[0][1][0].item.collection}'. "
             "The truth must be clear scenes of days whose clouds were filled."
         )
-    best = sorted(pairs, key=lambda pair: -shown.get(pair[0], (0,))[0])[: report.EXAMPLES]
+    best = sorted(pairs, key=lambda pair: -shown.get(pair[0], (0,))[0])[:EXAMPLES]
     for scene, same in best:
         if scene in shown:
             tally.offer(_example(catalog, scene, same, bands, shown[scene][1]))
     models = sorted({it.item.properties.get("swath:model", "") for it, _ in pairs})
     split = "includes training" if _trained_on(catalog, pairs) else "test"
-    item.properties.update(report.score_fields({None: tally}, model=", ".join(models), split=split))
-    with assets.fresh_folder(catalog.root, item.key) as folder:
-        item.assets.update(report.draw(catalog.root, folder, tally))
+    item.properties.update(score_fields({None: tally}, model=", ".join(models), split=split))
+    item.assets.update(draw(catalog.root, folder, tally))
+    return []
 
 
 def _filled(scene: Raster, grid: GeoBox) -> Array:
@@ -104,18 +112,12 @@ def _example(
     catalog: Catalog, scene: Raster, same: Sequence[Raster], bands: Sequence[str], window: Window
 ) -> Example:
     grid = grids.subgrid(scene.grid_of(bands), window)
-    cloudy = [it.without("cloud") for it in _inputs(catalog, scene.item, "scene")]
-    radar = sorted(_inputs(catalog, scene.item, "sar"), key=lambda it: abs(it.day - scene.day))
+    cloudy = [it.without("cloud") for it in inputs_of(catalog, scene.item, "scene")]
+    radar = sorted(inputs_of(catalog, scene.item, "sar"), key=lambda it: abs(it.day - scene.day))
     radar = radar[:4] if scene.item.properties.get("swath:with_sar") else []
     names = [layer.band.name for it in radar for layer in it.having("data")][:1]
     panels = (mosaic.read(side, bands, grid) for side in (cloudy, [scene], same))
     return Example(scene.day.toordinal(), mosaic.read(radar, names, grid), *panels)
-
-
-def _inputs(catalog: Catalog, item: Item, role: str) -> list[Raster]:
-    keys = [Key(*read[:2]) for read in item.inputs if read.role == role]
-    found = catalog.current(keys[0].collection, [key.id for key in keys]) if keys else []
-    return [Raster.open(catalog.root, it) for it in found]
 
 
 def _trained_on(catalog: Catalog, pairs: Pairs) -> bool:

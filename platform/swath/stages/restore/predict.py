@@ -9,7 +9,7 @@ from operator import itemgetter
 
 from swath import options
 from swath.jobs import Job, Plan
-from swath.stages import units
+from swath.stages import imagery, units
 from swath.stages.restore import scenes
 from swath.stages.restore.restoring import Restoring
 from swath.stages.restore.spec import Spec
@@ -42,10 +42,12 @@ def plan(
     selected = scenes.optical(catalog, collection, region, Period.parse(settings.datetime))
     chosen, notes = _fit(selected, spec, model.id)
     everything = scenes.optical(catalog, collection)
-    radar = _radar(catalog, settings.sar, spec, model.id, notes)
+    gan = spec.arch != "fusion"
+    radar, remarks = imagery.sar_for(catalog, settings.sar, spec.sar_bands, model.id, needed=gan)
+    notes += remarks
     pictures, passes = scenes.Finder(with_any(everything, spec.bands)), scenes.Finder(radar)
     if radar and not any(passes.near(scene, spec.sar_days) for scene in chosen):
-        if spec.arch != "fusion":
+        if gan:
             raise scenes.unpaired(chosen, radar, spec.sar_days)
         notes.append(str(scenes.unpaired(chosen, radar, spec.sar_days)))
     present = {scene.item.id for scene in everything}
@@ -53,7 +55,7 @@ def plan(
     result = Plan(
         notes=notes,
         retire=gone,
-        review=partial(_review, radar=bool(radar), gan=spec.arch != "fusion"),
+        review=partial(_review, radar=bool(radar), gan=gan),
     )
     read: set[Raster] = set()
     for scene in chosen:
@@ -119,22 +121,6 @@ def _fit(selected: Sequence[Raster], spec: Spec, model: str) -> tuple[list[Raste
     for grid, scene in {scene.grid_of(spec.bands): scene for scene in chosen}.items():
         units.check_resolution(scene, grid, spec.resolution, model)
     return chosen, notes
-
-
-def _radar(
-    catalog: Catalog, collection: str | None, spec: Spec, model: str, notes: list[str]
-) -> list[Raster]:
-    if collection and spec.sar_bands:
-        found = scenes.sar(catalog, collection)
-        units.require_bands(found, spec.sar_bands, model)
-        return with_any(found, spec.sar_bands)
-    if collection:
-        notes.append(f"The model '{model}' was trained without SAR, and does not read it.")
-    elif spec.arch != "fusion":
-        raise SwathError(f"The model '{model}' cannot work without SAR. Name it with --sar.")
-    elif spec.sar_bands:
-        notes.append(f"The model '{model}' does better with SAR. Name it with --sar.")
-    return []
 
 
 def _some(names: Sequence[str]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -10,8 +9,8 @@ from datetime import timedelta
 import numpy as np
 import shapely
 
+from swath.stages.imagery import is_sar
 from swath.stages.restore.spec import FILLED
-from swath.store.bands import DECIBELS, UNCALIBRATED
 from swath.store.footprint import Region
 from swath.store.raster import Raster, open_all
 from swath_catalog.catalog import Catalog
@@ -20,10 +19,6 @@ from swath_catalog.geometry import bounds, box_shape
 from swath_catalog.times import Period
 
 NO_MASK = "Ingest them with their mask (SCL, QA_PIXEL, UDM2, or a band named cloud)."
-
-
-def is_sar(scene: Raster) -> bool:
-    return scene.item.properties["swath:family"] == "sar"
 
 
 def optical(
@@ -41,34 +36,6 @@ def optical(
             f"The scenes of '{collection}' hold only masks. Ingest their pictures too."
         )
     return [_as_observed(scene) for scene in scenes]
-
-
-def sar(catalog: Catalog, collection: str) -> list[Raster]:
-    found = open_all(catalog, collection, "raster")
-    if not (scenes := [scene for scene in found if is_sar(scene) and scene.having("data")]):
-        raise SwathError(
-            f"'{collection}' holds no SAR: its bands are {', '.join(found[0].layers)}. Name "
-            "another collection with --sar, or ingest it with --bands vv,vh or hh."
-        )
-    return scenes
-
-
-def common_bands(
-    scenes: Sequence[Raster], asked: Sequence[str] | None, collection: str
-) -> tuple[str, ...]:
-    """Those asked for, or else the measurements that at least half of the scenes have."""
-    counts = Counter(
-        name
-        for scene in scenes
-        for name, layer in scene.layers.items()
-        if layer.band.continuous and (not is_sar(scene) or _is_backscatter(layer.band.unit))
-    )
-    if not counts:
-        raise SwathError(f"'{collection}' has no band of measurements, only classes or flags.")
-    if missing := [band for band in asked or () if band not in counts]:
-        raise SwathError(f"'{collection}' has no band '{missing[0]}'. It has {', '.join(counts)}.")
-    usual = (band for band, count in counts.items() if 2 * count >= max(counts.values()))
-    return tuple(dict.fromkeys(asked or usual))
 
 
 class Finder:
@@ -102,10 +69,6 @@ def period_around(scene: Raster, days: int) -> Period:
 
 def _box(footprint: shapely.Geometry) -> shapely.Geometry:
     return box_shape(bounds(footprint))
-
-
-def _is_backscatter(unit: str | None) -> bool:
-    return unit in (DECIBELS, UNCALIBRATED)
 
 
 def _as_observed(scene: Raster) -> Raster:

@@ -64,7 +64,9 @@ class Screening:
 
 
 def snowy(blue: Array, swir: Array | None, sharper: Array, *, lenient: bool) -> Array:
-    """Which bright pixels are ground after all: snow is dark in the SWIR, and cloud is smooth.
+    """Which bright pixels are ground after all: cloud is smooth, and snow lets things show.
+
+    A little will do where the SWIR is dark. That alone will not, as it is dark in ice cloud too.
 
     `lenient` also takes in the smooth fields between snowy woods and villages.
     """
@@ -73,7 +75,7 @@ def snowy(blue: Array, swir: Array | None, sharper: Array, *, lenient: bool) -> 
     side = 2 * (LENIENT_CONTEXT if lenient else ROUGH_CONTEXT) - 1
     share = cv2.blur((rough & sharper).view(np.uint8) * np.uint8(255), (side, side))
     found = share > (40 if lenient else 64)
-    return found if swir is None else found | (blue > 4 * np.maximum(swir, 0.05))
+    return found if swir is None else found | (share > 8) & (blue > 4 * np.maximum(swir, 0.05))
 
 
 def missed(doubts: Doubts, flagged: Array) -> Array:

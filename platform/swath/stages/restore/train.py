@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,12 +14,13 @@ from swath import options, progress
 from swath.jobs import Job, Plan
 from swath.nets import device, training
 from swath.nets.fusion import CELL
-from swath.stages import models, tiles, units
-from swath.stages.restore import architectures, credit, episodes, report, scenes, sites
+from swath.stages import imagery, models, tiles, units
+from swath.stages.restore import architectures, credit, episodes, scenes, sites
 from swath.stages.restore.episodes import Episodes, Weather
 from swath.stages.restore.fusing import Fusing
 from swath.stages.restore.sites import TRUE, Site
 from swath.stages.restore.spec import Spec
+from swath.stages.restore.tally import draw, score_fields
 from swath.stages.restore.validation import Validation
 from swath.stages.seasons import Cycle
 from swath.stages.tiles import Tile
@@ -45,7 +47,7 @@ def plan(
         return kept
     region = Region.parse(settings.bbox, settings.bbox_crs)
     found = scenes.optical(catalog, collection, region, Period.parse(settings.datetime))
-    bands = scenes.common_bands(found, settings.bands, collection)
+    bands = imagery.common_bands(found, settings.bands, collection)
     optical, notes = _usable(found, bands, settings, collection)
     radar, sar_bands = _paired(catalog, optical, settings)
     cycle = Cycle.around(optical[0].item.datetime.date(), optical[-1].item.datetime.date())
@@ -91,13 +93,13 @@ def _paired(
     """The SAR scenes that go with any of the optical ones, and their polarisations."""
     if not settings.sar:
         return [], ()
-    found = scenes.sar(catalog, settings.sar)
+    found = imagery.sar(catalog, settings.sar)
     finder = scenes.Finder(found)
     paired = {it for scene in optical for it in finder.near(scene, settings.sar_days)}
     if not paired:
         raise scenes.unpaired(optical, found, settings.sar_days)
     found = [scene for scene in found if scene in paired]
-    bands = scenes.common_bands(found, settings.sar_bands, settings.sar)
+    bands = imagery.common_bands(found, settings.sar_bands, settings.sar)
     if not (found := [scene for scene in found if set(bands) <= set(scene.layers)]):
         raise SwathError(
             f"No scene of '{settings.sar}' has all of {', '.join(bands)}. Choose with --sar-bands."
@@ -131,6 +133,9 @@ class _Run:
         method = architectures.method(spec)
         if not (patches := episodes.patches(taught, method, spec.patch)):
             raise self._nothing_clear(paired=spec.arch != "fusion")
+        if settings.fraction < 1:
+            count = math.ceil(settings.fraction * len(patches))
+            patches = [patches[number] for number in rng.permutation(len(patches))[:count]]
         weather = Weather(taught, rng)
         validation = Validation(method, held_out, weather)
         task = Episodes(method, patches, weather, validation.score)
@@ -165,8 +170,8 @@ class _Run:
         with assets.fresh_folder(self.root, self.key) as folder:
             files = models.save(self.root, folder, predictor, spec.bands + spec.sar_bands)
             if tallies:
-                properties |= report.score_fields(tallies, model=self.key.id, split="validation")
-                files |= report.draw(self.root, folder, tallies[None])
+                properties |= score_fields(tallies, model=self.key.id, split="validation")
+                files |= draw(self.root, folder, tallies[None])
             return Change.writing(self._item(properties, files), self.current)
 
     @property

@@ -14,8 +14,8 @@ from swath.stages.restore import references
 from swath.stages.restore.episodes import Weather
 from swath.stages.restore.methods import Inputs, Method
 from swath.stages.restore.references import Case
-from swath.stages.restore.report import Example, Tally
 from swath.stages.restore.sites import TRUE, Site
+from swath.stages.restore.tally import Example, Tally
 from swath.store.grids import Array, Window
 
 _MOST_PIXELS = 1 << 20

@@ -92,10 +92,13 @@ def score_fields(tallies: Mapping[str | None, Tally], *, model: str, split: str)
 def draw(root: Path, folder: Path, tally: Tally) -> Json:
     """The assets `examples` and `scatter`."""
     found = {}
-    for name, plot in (("examples", _examples), ("scatter", _scatter)):
+    for name, plot, title in (
+        ("examples", _examples, "Examples"),
+        ("scatter", _scatter, "Filled pixels against the truth"),
+    ):
         if tally.examples and tally.points.size:
             plot(tally, path := folder / f"{name}.png")
-            found[name] = assets.file_asset(root, path, "image/png", "overview")
+            found[name] = assets.file_asset(root, path, "image/png", "overview") | {"title": title}
     return found
 
 

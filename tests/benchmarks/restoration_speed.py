@@ -12,6 +12,7 @@ import torch
 import swath
 from swath.cli.output import print_rows
 from swath.nets.fusion import CELL
+from swath.stages import imagery
 from swath.stages.restore import architectures, restoring, scenes
 from swath.stages.restore.references import Case
 from swath.stages.restore.series import Stack
@@ -47,7 +48,7 @@ def sliding_window(ws, name, day, *, preloaded):
     weights = torch.outer(*[torch.hann_window(PATCH + 2)[1:-1]] * 2)
 
     def reader():
-        radar = scenes.sar(ws.catalog, "s1")
+        radar = imagery.sar(ws.catalog, "s1")
         stack = Stack(spec, dates[0].grid, part.aligned(CELL), dates, radar, spec.dilate)
         hidden = np.ones((PATCH, PATCH), bool)
         return lambda w: method.inputs(Case.of(stack, date, w, hidden, spec.days)).arrays

@@ -4,7 +4,6 @@ Name trials or methods as arguments to run only those, such as `finland fusion`.
 """
 
 import multiprocessing
-import os
 import sys
 import tempfile
 import time
@@ -26,9 +25,8 @@ from swath.store import mosaic
 from swath.store.grids import Window
 from swath.store.raster import Raster
 from swath.store.threads import CORES
-from tests.benchmarks.withheld import Trial, cloud_mask
+from tests.benchmarks.withheld import DATA, Trial, cloud_mask
 
-DATA = Path(os.environ.get("SWATH_TEST_DATA", "../shared/data")).resolve()
 BANDS = ["blue", "green", "red", "nir"]
 TRIALS = [
     Trial("flanders", {"flanders/site_2018": None, "flanders/site_2019": "2018-10|2019-0[468]"}),

@@ -1,0 +1,52 @@
+"""What the per-pixel classifiers have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import torch
+from torch import nn
+
+_TEMPERATURES = torch.logspace(-1.5, 2, 29, base=2)
+
+
+class Classifier(nn.Module):
+    """Maps images to logits (n, class, h - 2 halo, w - 2 halo)."""
+
+    head: nn.Conv2d
+    temperature: torch.Tensor  # by which logits are divided to give a confidence
+
+    def __init__(self, patch: int) -> None:
+        super().__init__()
+        self.halo = patch // 2
+        self.strip = 1 << 15  # pixels whose activations fit in a CPU's cache
+        self.register_buffer("temperature", torch.ones(()))
+
+    def features(self, *inputs: torch.Tensor) -> torch.Tensor:
+        raise NotImplementedError
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.head(nn.functional.dropout(self.features(*inputs), 0.2, self.training))
+
+    def folded(self) -> Classifier:
+        """The same function, as fast as it can be for prediction."""
+        return self.eval()
+
+    def inherit(self, weights: dict[str, torch.Tensor], classes: Mapping[int, int]) -> None:
+        """Take another's weights. `classes` has its index for each of ours that it knows."""
+        head = {f"head.{name}": own.clone() for name, own in self.head.state_dict().items()}
+        for name, rows in head.items():
+            rows[list(classes)] = weights[name][list(classes.values())]
+        self.load_state_dict(weights | head | {"temperature": torch.ones(())})
+
+
+def temperature(logits: torch.Tensor, targets: torch.Tensor) -> float:
+    """The one at which the confidence in the chosen class best tells how often it is right."""
+    right = (logits.argmax(1) == targets).float()
+    # A few samples that are all right do not justify certainty.
+    right = (right * len(right) + 1) / (len(right) + 2)
+    losses = [
+        nn.functional.binary_cross_entropy((logits / each).softmax(1).amax(1), right)
+        for each in _TEMPERATURES
+    ]
+    return _TEMPERATURES[torch.stack(losses).argmin()].item()

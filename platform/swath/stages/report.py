@@ -1,0 +1,67 @@
+"""The one report: an item's scores and pictures, as an HTML page that needs no other file."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from swath import scores
+from swath.store import assets, threads
+from swath.store.bands import Category
+from swath_catalog.item import Item, Json
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Picture(NamedTuple):
+    title: str
+    asset: Json
+    legend: Sequence[Category] = ()
+
+
+@contextmanager
+def figure(
+    item: Item, root: Path, path: Path, title: str, size: tuple[float, float]
+) -> Iterator[Figure]:
+    """Draw an SVG asset. Its text stays text, so the viewer's fonts supply any script."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    settings: Any = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9}
+    with threads.quietly(), matplotlib.rc_context(settings):
+        yield (drawn := Figure(size, layout="constrained"))
+        drawn.savefig(path)
+    item.assets[path.stem] = assets.file_asset(root, path, "image/svg+xml", "overview")
+    item.assets[path.stem]["title"] = title
+
+
+def write(
+    root: Path, folder: Path, item: Item, title: str, facts: Json, maps: Sequence[Picture] = ()
+) -> None:
+    """Add the asset `report`, which also shows the item's own pictures."""
+    import jinja2
+
+    def source(asset: Json) -> str:
+        content = base64.b64encode((root / asset["href"]).read_bytes()).decode()
+        return f"data:{asset['type']};base64,{content}"
+
+    page = jinja2.Template(
+        files(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True
+    ).render(
+        title=title,
+        facts={name: value for name, value in facts.items() if value},
+        maps=maps,
+        tables=scores.tables(item.properties),
+        pictures=[
+            Picture(it["title"], it) for it in item.assets.values() if "overview" in it["roles"]
+        ],
+        source=source,
+        version=assets.SOFTWARE["processing:software"]["swath"],
+    )
+    (path := folder / "report.html").write_text(page, "utf-8")
+    item.assets["report"] = assets.file_asset(root, path, assets.HTML, "metadata")
