@@ -52,7 +52,9 @@ def test_attention_is_blind_to_cloudy_dates_and_to_their_order():
     assert not torch.allclose(net(x, days), net(x, days + 10), atol=1e-4)
 
 
-@pytest.mark.parametrize(("classes", "c", "gamma"), [(2, 1, 0.1), (5, 1e4, 0.001), (7, 10, 2)])
+@pytest.mark.parametrize(
+    ("classes", "c", "gamma"), [(2, 1, 0.1), (5, 1e4, 0.001), (5, 100, 1e-4), (7, 10, 2)]
+)
 def test_the_svm_gives_the_labels_of_scikit_learn_even_in_ties(classes, c, gamma):
     rng = np.random.default_rng(0)
     x, pixels = (rng.normal(size=(n, 6)).astype("f4") for n in (300, 20_000))

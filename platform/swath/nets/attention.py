@@ -30,6 +30,7 @@ class Attention(Classifier):
     ) -> None:
         super().__init__(patch)
         narrow, wide = filters
+        self.strip //= 4
         self.sensors = nn.ModuleList(_Sensor(calendar, count, narrow) for count in bands)
         self.pixel = nn.Sequential(nn.BatchNorm2d(narrow), nn.ReLU(inplace=True))
         self.body = nn.Sequential(

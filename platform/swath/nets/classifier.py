@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 
 import torch
 from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 _TEMPERATURES = torch.logspace(-1.5, 2, 29, base=2)
 
@@ -13,12 +15,13 @@ _TEMPERATURES = torch.logspace(-1.5, 2, 29, base=2)
 class Classifier(nn.Module):
     """Maps images to logits (n, class, h - 2 halo, w - 2 halo)."""
 
+    body: nn.Sequential  # of a convolution, a normalisation and an activation each
     head: nn.Conv2d
     temperature: torch.Tensor  # by which logits are divided to give a confidence
 
     def __init__(self, patch: int) -> None:
         super().__init__()
-        self.halo = patch // 2
+        self.halo, self.body = patch // 2, nn.Sequential()
         self.strip = 1 << 15  # pixels whose activations fit in a CPU's cache
         self.register_buffer("temperature", torch.ones(()))
 
@@ -29,8 +32,12 @@ class Classifier(nn.Module):
         return self.head(nn.functional.dropout(self.features(*inputs), 0.2, self.training))
 
     def folded(self) -> Classifier:
-        """The same function, as fast as it can be for prediction."""
-        return self.eval()
+        """The same function, with each normalisation folded into its convolution."""
+        net, layers = copy.deepcopy(self).eval(), list(self.eval().body)
+        net.body = nn.Sequential()
+        for convolution, norm, activation in zip(*[iter(layers)] * 3, strict=True):
+            net.body.extend([fuse_conv_bn_eval(convolution, norm), activation])
+        return net
 
     def inherit(self, weights: dict[str, torch.Tensor], classes: Mapping[int, int]) -> None:
         """Take another's weights. `classes` has its index for each of ours that it knows."""

@@ -6,30 +6,17 @@ and a larger window gives what each of its patches would, without repeating thei
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from swath.nets.classifier import Classifier
 
 _FEWEST_DATES = 4  # to which the 3D network halves the time axis
 
 
-class _Cnn(Classifier):
-    body: nn.Sequential  # of a convolution, a normalisation and an activation each
-
-    def folded(self) -> Classifier:
-        net, layers = copy.deepcopy(self).eval(), list(self.eval().body)
-        net.body = nn.Sequential()
-        for convolution, norm, activation in zip(*[iter(layers)] * 3, strict=True):
-            net.body.extend([fuse_conv_bn_eval(convolution, norm), activation])
-        return net
-
-
-class Cnn2d(_Cnn):
+class Cnn2d(Classifier):
     """Dates and bands are its channels."""
 
     def __init__(
@@ -44,7 +31,7 @@ class Cnn2d(_Cnn):
         depth: int,
     ) -> None:
         super().__init__(patch)
-        self.body, channels = nn.Sequential(), dates * bands
+        channels = dates * bands
         for size, width in _layers(patch, kernel, filters, depth):
             convolution = nn.Conv2d(channels, channels := width, size, bias=False)
             self.body.extend([convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)])
@@ -54,7 +41,7 @@ class Cnn2d(_Cnn):
         return self.body(inputs[0].flatten(1, 2).contiguous(memory_format=torch.channels_last))
 
 
-class Cnn3d(_Cnn):
+class Cnn3d(Classifier):
     """Time is an axis of its convolutions, which span three dates. Every second layer halves it."""
 
     def __init__(
@@ -69,19 +56,20 @@ class Cnn3d(_Cnn):
         depth: int,
     ) -> None:
         super().__init__(patch)
-        self.body, self.strip = nn.Sequential(), self.strip // dates
+        self.strip = 4 * self.strip // dates
         for number, (size, width) in enumerate(_layers(patch, kernel, filters, depth)):
             step = 2 if number % 2 and dates >= 2 * _FEWEST_DATES else 1
             convolution = nn.Conv3d(
-                bands, width, (3, size, size), (step, 1, 1), (1, 0, 0), bias=False
+                bands, width, (size, size, 3), (1, 1, step), (0, 0, 1), bias=False
             )
             self.body.extend([convolution, nn.BatchNorm3d(width), nn.ReLU(inplace=True)])
             dates, bands = -(-dates // step), width
         self.head = nn.Conv2d(dates * bands, classes, 1)
 
     def features(self, *inputs: torch.Tensor) -> torch.Tensor:
-        x = self.body(inputs[0].transpose(1, 2).contiguous(memory_format=torch.channels_last_3d))
-        return x.permute(0, 3, 4, 2, 1).flatten(3).permute(0, 3, 1, 2)
+        # Time comes last, or torch would take a single window for small, and use a slow kernel.
+        x = inputs[0].permute(0, 2, 3, 4, 1).contiguous(memory_format=torch.channels_last_3d)
+        return self.body(x).permute(0, 2, 3, 4, 1).flatten(3).permute(0, 3, 1, 2)
 
 
 def _layers(

@@ -40,8 +40,10 @@ class Classify(nn.Module):
         )
         for (r0, r1), (c0, c1) in product(_spans(shape[1], side), _spans(shape[2], side)):
             parts = (x[..., r0 : r1 + more, c0 : c1 + more] if x.ndim > 2 else x for x in inputs)
-            logits = self.net(*parts).contiguous().div_(self.net.temperature.item())
-            odds[:, r0:r1, c0:c1], indices[:, r0:r1, c0:c1] = logits.softmax(1).max(1)
+            logits = self.net(*parts).contiguous()
+            greatest, indices[:, r0:r1, c0:c1] = logits.max(1)
+            shares = logits.sub_(greatest[:, None]).div_(self.net.temperature.item()).exp_()
+            odds[:, r0:r1, c0:c1] = shares.sum(1).reciprocal_()
         return indices, odds.mul_(100).round_().to(torch.uint8)
 
 

@@ -51,6 +51,9 @@ class Svm(Classifier):
         for column, (a, b) in zip(net.weights.T, net.pairs, strict=True):
             column[:] = dual[b - 1] * (owners == a) + dual[a] * (owners == b)
         net.vectors[:] = torch.from_numpy(fitted.support_vectors_)
+        # In LIBSVM's order, by class, the sums would grow large before they cancel.
+        mixed = torch.randperm(count, generator=torch.Generator().manual_seed(0))
+        net.vectors, net.weights = net.vectors[mixed], net.weights[mixed]
         net.biases[:] = sign * torch.from_numpy(fitted.intercept_)
         net.gamma.fill_(fitted.gamma)
         return net

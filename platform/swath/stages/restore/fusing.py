@@ -80,7 +80,7 @@ class Fusing:
         bands, half = len(self.spec.bands), (case.window.height // 2, case.window.width // 2)
         out = np.zeros((len(_RADII), bands + 1, *half), np.float32)
         if not case.hidden.all() and (view := case.series.view(case.date, case.window)):
-            seen = np.minimum(view.trust, feathered(~case.hidden)) * np.float32(1 / 255)
+            seen = feathered(~case.hidden & (view.trust > 0)) * np.float32(1 / 255)
             trust, gaps = (
                 torch.from_numpy(x[None, :, ::2, ::2]) for x in (found.trust, found.gaps)
             )

@@ -14,16 +14,17 @@ import numpy as np
 
 from swath.store.grids import Array
 
-CONTEXT = 8  # cells, beyond which nothing bears on a cell's doubts
+CONTEXT = 16  # cells, beyond which nothing bears on a cell's doubts
 ROUGH_CONTEXT, LENIENT_CONTEXT = 12, 40  # pixels, likewise for `snowy`
 GROWTH = 48  # cells from a cloud, within which doubtful ones are its fringe or its shadow
 
 _NEIGHBOURS = 3  # dates on each side, of which the darkest is taken for the ground
-_DRIFT = 0.0005  # by which the ground may brighten in a day
+_DRIFT, _FADING = 0.00035, 0.001  # by which the ground may brighten in a day, and darken
 _LOCAL, _BROAD = 0.06, 0.025  # the excess of blue that makes a cloud: in a cell, or all around it
 _OPAQUE = 0.12  # the excess that makes one beyond doubt
 _BRIGHTEST = 0.3  # the ground's blue, where no other date shows it
-_SHADOW = 0.4  # the share of the infrared that a shadow takes at least
+_SHADOW, _BROAD_SHADOW = 0.4, 0.22  # the share of the infrared that a shadow takes, likewise
+_COMPANY, _CROWDED = 8, 0.4  # cells around, and the share of cloud in them that spoils the rest
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,24 +42,29 @@ class Screening:
     def __init__(self, blue: Array | None, infrared: Array, days: Sequence[int]) -> None:
         self._blue, self._infrared = blue, infrared
         self._found: dict[int, Doubts] = {}
+        sunlit = infrared
         if blue is not None:
             self._ground = _floors(blue, days, _NEIGHBOURS, _DRIFT)
-            for shown, values, *sides in zip(infrared, blue, *self._ground, strict=True):
-                shown[values - np.fmax(*sides) > _LOCAL] = np.nan
-        self._lit = np.minimum(*_floors(infrared, days, 1, -2 * _DRIFT))
+            # Cloud and snow are no evidence of how bright the bare ground should be.
+            white = (blue - np.fmax(*self._ground) > _LOCAL) | (blue > _BRIGHTEST / 2)
+            sunlit = np.where(white, np.nan, infrared)
+        self._lit = np.minimum(*_floors(sunlit, days, 1, -_FADING))
 
     def __getitem__(self, date: int) -> Doubts:
         if date not in self._found:
             # Both sides must be brighter: a paddy that has been flooded is as dark as a shadow.
             infrared, lit = self._infrared[date], self._lit[date]
             loss = (lit - infrared) / np.maximum(lit, 0.12)
-            if self._blue is not None:  # bare soil between snow and a crop is no shadow either
-                loss[self._blue[date] > np.fmin(*self._ground[:, date])] = 0
-            shade = _byte(_mean(loss, 1) / _SHADOW, infrared)
+            around = _mean(loss.clip(0, _SHADOW), 4) / _BROAD_SHADOW
+            shade = _byte(np.fmax(_mean(loss, 1) / _SHADOW, around), infrared)
             doubts = Doubts(shade, *np.zeros((2, *shade.shape), bool))
             if self._blue is not None:
                 doubts = _haze(self._blue[date], *self._ground[:, date])
                 np.maximum(doubts.score, shade, out=doubts.score)
+            # The gaps in broken cloud are hazy or shaded, though each may pass by itself.
+            spoilt = (doubts.score == 255) | np.isnan(infrared)
+            company = _byte(_mean(spoilt.astype(np.float32), _COMPANY) / _CROWDED, infrared)
+            np.maximum(doubts.score, np.minimum(company, 254), out=doubts.score)
             self._found[date] = doubts
         return self._found[date]
 
@@ -66,7 +72,7 @@ class Screening:
 def snowy(blue: Array, swir: Array | None, sharper: Array, *, lenient: bool) -> Array:
     """Which bright pixels are ground after all: cloud is smooth, and snow lets things show.
 
-    A little will do where the SWIR is dark. That alone will not, as it is dark in ice cloud too.
+    Snow is also dark in the SWIR. That alone will not do, as ice cloud is too.
 
     `lenient` also takes in the smooth fields between snowy woods and villages.
     """
@@ -75,7 +81,9 @@ def snowy(blue: Array, swir: Array | None, sharper: Array, *, lenient: bool) -> 
     side = 2 * (LENIENT_CONTEXT if lenient else ROUGH_CONTEXT) - 1
     share = cv2.blur((rough & sharper).view(np.uint8) * np.uint8(255), (side, side))
     found = share > (40 if lenient else 64)
-    return found if swir is None else found | (share > 8) & (blue > 4 * np.maximum(swir, 0.05))
+    if swir is None:
+        return found
+    return found & (blue > swir) | (share > 8) & (blue > 4 * np.maximum(swir, 0.05))
 
 
 def missed(doubts: Doubts, flagged: Array) -> Array:

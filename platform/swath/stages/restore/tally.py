@@ -120,7 +120,7 @@ def _examples(tally: Tally, path: Path) -> None:
         panels = {"cloudy": example.cloudy, "restored": example.restored, "truth": example.truth}
         for axes, (title, panel) in zip(row[1:], panels.items(), strict=True):
             shares = (panel[channels] - low) / np.maximum(high - low, 1e-9)
-            rgb = np.nan_to_num(shares, nan=0.5, posinf=1).clip(0, 1)
+            rgb = np.nan_to_num(shares, nan=0.3, posinf=0.9).clip(0, 1)
             axes.imshow(rgb.transpose(1, 2, 0), interpolation="nearest")
             axes.set_title(title)
         if np.isfinite(example.sar).any():
