@@ -5,7 +5,7 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from swath.cli import app
-from swath_flows import demo, pipeline
+from swath_flows import demo, pipeline, study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,7 +22,10 @@ def test_the_examples_run(tmp_path, monkeypatch):
                 exec(code, names)
             elif language == "yaml":
                 Path("example.yaml").write_text(code)
-                pipeline.load(Path("example.yaml")).check_against(names["ws"])
+                if "grid:" in code:
+                    assert len(study.load(Path("example.yaml")).runs) == 126
+                else:
+                    pipeline.load(Path("example.yaml")).check_against(names["ws"])
             for line in re.findall(r"^swath (.*)", code, re.M):
                 result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
                 assert result.exit_code == 0 and result.output, (page.name, line, result.output)

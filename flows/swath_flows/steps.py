@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,9 +12,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from swath import options
 from swath.export.files import Exported, check_format
 from swath.jobs import Report
-from swath.options import Name, as_value_error
+from swath.options import ModelName, Name, as_value_error
 from swath.workspace import Workspace
-from swath_catalog.item import EVALUATIONS, MODELS, check_name
+from swath_catalog.item import EVALUATIONS, MODELS
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
@@ -42,7 +41,6 @@ def _resolved(text: str, info: ValidationInfo) -> str:
 
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(_resolved)]
-ModelName = Annotated[str, as_value_error(partial(check_name, what="model"))]
 
 
 class Step(options.Options):

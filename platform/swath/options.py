@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from datetime import date
 from difflib import get_close_matches
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -96,6 +97,7 @@ Codes = Annotated[tuple[int, ...], Listed]
 When = Annotated[str, BeforeValidator(_period_text), as_value_error(Period.parse)]
 Crs = Annotated[str, BeforeValidator(str), as_value_error(_crs)]
 Name = Annotated[str, as_value_error(check_name)]
+ModelName = Annotated[str, as_value_error(partial(check_name, what="model"))]
 Days = Annotated[int, Field(ge=1, le=366)]
 Odd = Annotated[int, Field(ge=1, le=63), AfterValidator(_odd)]
 
@@ -215,7 +217,7 @@ class TrainCrops(Train):
     labels: Name
     sar: Name | None = None
     arch: Annotated[Literal["attention", "cnn2d", "cnn3d", "svm"], AnyCase] | None = None
-    from_model: Name | None = Field(None, validation_alias=AliasChoices("from_model", "from"))
+    from_model: ModelName | None = Field(None, validation_alias=AliasChoices("from_model", "from"))
     ignore: Codes = ()
     season_start: Annotated[str, AfterValidator(_month_day)] | None = None
     season_days: Annotated[int, Field(ge=1, le=366)] | None = None

@@ -17,6 +17,7 @@ class Table(NamedTuple):
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
     brief: bool = True  # whether a terminal shows it too
+    style: str = "{:.3f}"  # of its fractions in a report
 
 
 def summary(properties: Json) -> Json:
@@ -59,7 +60,7 @@ def tables(properties: Json) -> Iterator[Table]:
     if "bands" in found:
         yield _of_images(found, properties["swath:model"])
     for season in found.get("areas", ()):
-        yield _of_areas(season, properties["swath:settings"]["probability_sample"])
+        yield _of_areas(season, found["split"], properties["swath:settings"]["probability_sample"])
     if found.get("dissimilarities"):
         yield _of_profiles(found["dissimilarities"])
     if "runs" in found:
@@ -93,24 +94,26 @@ def _of_images(found: Json, model: str) -> Table:
         for name, pixels, band, it in lines
     ]
     text = f"{found['filled_samples']} filled of {found['samples']} pixels ({found['split']})"
-    return Table("Accuracy", text, ["method", "pixels", "band", *_OF_IMAGES], rows)
+    return Table("Accuracy", text, ["method", "pixels", "band", *_OF_IMAGES], rows, style="{:.4f}")
 
 
-def _of_areas(season: Json, probability_sample: bool) -> Table:
+def _of_areas(season: Json, split: str, probability_sample: bool) -> Table:
     text = (
         f"Hectares in {season['season']}, adjusted for the map's errors, with 95% intervals. "
         f"{season['accuracy']:.1%} ± {season['accuracy_margin']:.1%} of the area is mapped rightly."
     )
+    if split != "test":
+        text += "\nThe model learnt from some of this reference, which hides its errors."
     if not probability_sample:
         text += (
             "\nThe reference is not declared a probability sample (--probability-sample). Unless "
             "its pixels were drawn at random, the areas may be biased and the intervals too narrow."
         )
-    if thin := [it["name"] for it in season["classes"] if it["mapped"] and it["samples"] < 2]:
-        text += f"\nUnder two reference pixels check what is mapped as {', '.join(thin)}."
+    if thin := [it["name"] for it in season["classes"] if it["mapped"] and it["samples"] < 30]:
+        text += f"\nUnder 30 reference pixels, too few to rely on, are mapped as {', '.join(thin)}."
     columns = ["name", "mapped", "adjusted", "low", "high"]
     rows = [[it["name"], *(round(it[key], 2) for key in columns[1:])] for it in season["classes"]]
-    return Table(f"Areas in {season['season']}", text, columns, rows)
+    return Table(f"Areas in {season['season']}", text, columns, rows, style="{:,.2f}")
 
 
 def _of_profiles(found: Sequence[Json]) -> Table:

@@ -53,11 +53,14 @@ def read(path):
 
 def row(trial, method, restore, seconds=None):
     """Scores over all pixels of the withheld clear dates. `restore` gives one's four bands."""
-    likeness = Likeness(len(BANDS), 1.0)
+    likeness, by_date = Likeness(len(BANDS), 1.0), []
     for path in trial.truths(DATA):
         truth, restored = read(path), restore(path)
         assert np.isfinite(restored).all()
         likeness.add(truth, restored, np.ones(truth.shape[1:], bool))
+        by_date.append(f"{path.stem[-10:]} {np.sqrt(np.mean((truth - restored) ** 2)):.4f}")
+    if trial.name == "flanders":
+        print(f"flanders, {method}, RMSE by date:", ", ".join(by_date), file=sys.stderr)
     scores = likeness.overall()
     return trial.name, method, *(scores[m] for m in ("rmse", "rrmse", "ssim", "r2", "sam")), seconds
 

@@ -99,3 +99,19 @@ def test_the_settings_of_the_study_train(farm):
     searched = np.array(machine.properties["swath:search"])
     assert set(searched[:, 0]) == set(searched[:, 1]) == {0.01, 0.1, 1, 10, 100, 1000, 10_000}
     assert searched[:, 2].min() < 0.6 and searched[:, 2].max() > 0.95
+
+
+@pytest.mark.parametrize("arch", ["attention", "cnn3d"])
+def test_one_flight_in_eight_bits_is_enough(ws, tmp_path, arch):
+    truth, place = make.cover(), {"transform": make.grid(size=0.5), "names": "red,green,blue"}
+    colours = (np.eye(3)[:, truth - 1] * 100 + make.noise((3, 60, 70)) / 2).astype("u1")
+    for name, day in (("flight", "2020-10-20"), ("next", "2021-11-24")):
+        ws.ingest(make.raster(tmp_path / f"{day}.tif", colours, **place), name)
+    ws.ingest(
+        make.raster(tmp_path / "l.tif", truth, transform=place["transform"]),
+        "labels",
+        kind="labels",
+    )
+    ws.train("crops", "flight", name="m", arch=arch, **QUICK)
+    ws.predict("m", "next", to="out")
+    assert accuracy(ws, "out") > 0.9

@@ -121,6 +121,14 @@ def test_a_cloud_that_the_mask_missed_is_no_reference_and_is_filled(trained, tmp
     assert (restore(trained, 3, "trusting", trust_mask=True)["blue"] == 6000).all()
 
 
+def test_the_gaps_in_broken_cloud_are_doubted_and_a_broad_shadow_is_found():
+    blue, infrared = np.full((2, 5, 60, 60), [[[[0.04]]], [[[0.4]]]], "f4")
+    blue[2, :10:2] = infrared[2, :10:2] = np.nan
+    infrared[2, 40:] *= 0.7
+    score = screening.Screening(blue, infrared, range(0, 50, 10))[2].score
+    assert score[1].min() > 128 and not score[20:30].any() and score[50:].min() == 255
+
+
 def test_ice_cloud_is_not_taken_for_snow():
     ice, sharper = np.full((64, 64), 0.62, "f4"), np.ones((64, 64), bool)
     swir, snow = ice / 6, ice.copy()

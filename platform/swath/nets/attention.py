@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -13,6 +14,7 @@ from swath.nets.classifier import Classifier
 _HIDDEN = 16
 _LEARNT, _TIMELESS = 3, 4  # features of an observation that keep their time, and that do not
 _MOST_HEADS = 36
+_CLOSEST = 8  # days between heads
 _PIECE = 1 << 15  # observations whose activations fit in a CPU's cache
 
 
@@ -63,11 +65,9 @@ class _Sensor(nn.Module):
 
     def __init__(self, calendar: Sequence[float], bands: int, width: int) -> None:
         super().__init__()
-        heads = min(len(calendar), _MOST_HEADS)
-        self.first, self.spacing = (
-            calendar[0],
-            max(calendar[-1] - calendar[0], 1) / max(heads - 1, 1),
-        )
+        self.first, span = calendar[0], calendar[-1] - calendar[0]
+        heads = min(len(calendar), _MOST_HEADS, int(span // _CLOSEST) + 1)
+        self.spacing = span / (heads - 1) if heads > 1 else math.inf  # one head takes any day
         self.shifts, self.sharpness = (nn.Parameter(torch.zeros(heads, 1)) for _ in range(2))
         self.embed = nn.Linear(bands, _HIDDEN)
         self.describe = nn.Linear(_HIDDEN, _LEARNT + _TIMELESS + 1)

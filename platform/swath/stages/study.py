@@ -9,7 +9,7 @@ from functools import partial
 from itertools import combinations
 from pathlib import Path
 from statistics import mean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from swath import options, scores
 from swath.jobs import Plan
@@ -35,7 +35,7 @@ class Run(NamedTuple):
         found = scores.summary(fields) if "swath:split" in fields else {}
         return {key: value for key, value in found.items() if isinstance(value, int | float)}
 
-    def setting(self, key: str) -> object:
+    def setting(self, key: str) -> Any:
         return self.model.properties["mlm:hyperparameters"].get(key)
 
 
@@ -70,15 +70,12 @@ def _summarise(catalog: Catalog, name: str, runs: Sequence[Run], item: Item, fol
 
 def _mcnemar(catalog: Catalog, runs: Sequence[Run]) -> Iterator[Json]:
     """At each fraction. The test scores play no part in choosing a run."""
-    best: dict[object, dict[object, Run]] = defaultdict(dict)
+    best: dict[float, dict[str, Run]] = defaultdict(dict)
     for run in sorted(runs, key=lambda run: -run.scores(validation=True).get("macro_f1", 0)):
         if run.evaluation and "swath:confusion" in run.evaluation.properties:
             best[run.setting("fraction")].setdefault(run.setting("arch"), run)
-    for fraction in sorted(best, key=str):
-        if (
-            len(chosen := sorted(best[fraction].values(), key=lambda run: str(run.setting("arch"))))
-            < 2
-        ):
+    for fraction in sorted(best):
+        if len(chosen := sorted(best[fraction].values(), key=lambda run: run.setting("arch"))) < 2:
             continue
         counts = discordance(
             [_reference(catalog, run.evaluation) for run in chosen if run.evaluation]
@@ -108,33 +105,33 @@ def _draw(
     root: Path, folder: Path, item: Item, runs: Sequence[Run], key: str, metrics: Sequence[str]
 ) -> None:
     """Each run as a dot, and a line through the means of each architecture."""
-    if key != "fraction":  # or the sample's size would blur each setting's effect
-        most = max(float(str(run.setting("fraction"))) for run in runs)
+    from matplotlib import ticker
+
+    colours = {it: f"C{n}" for n, it in enumerate(dict.fromkeys(r.setting("arch") for r in runs))}
+    if not (sized := key == "fraction"):  # or the sample's size would blur each setting's effect
+        most = max(run.setting("fraction") for run in runs)
         runs = [run for run in runs if run.setting("fraction") == most and key in run.settings]
     if len({json.dumps(run.settings.get(key)) for run in runs}) < 2:
         return
-    axis = "training samples" if key == "fraction" else key
-    with report.figure(
-        item, root, folder / f"by_{key}.svg", f"Scores against {axis}", (10, 3.2)
-    ) as figure:
-        for axes, metric in zip(
-            figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True
-        ):
-            for arch in dict.fromkeys(run.setting("arch") for run in runs):
-                groups = defaultdict(list)
-                for run in (run for run in runs if run.setting("arch") == arch):
-                    place = (
-                        run.model.properties["swath:samples"]
-                        if key == "fraction"
-                        else run.settings[key]
-                    )
-                    place = place if type(place) in (int, float) else str(place)
-                    groups[place].append(run.scores()[metric])
-                places = sorted(groups)
-                (line,) = axes.plot(places, [mean(groups[it]) for it in places], "o-", label=arch)
-                dots = [(place, value) for place in places for value in groups[place]]
-                axes.plot(*zip(*dots, strict=True), ".", color=line.get_color(), alpha=0.4)
-            axes.set(xlabel=axis, ylabel=metric)
-            if key == "fraction":
+    lines: dict[str, dict[Any, list[Json]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        place = run.model.properties["swath:samples"] if sized else run.settings[key]
+        place = place if type(place) in (int, float) else str(place)
+        lines[run.setting("arch")][place].append(run.scores())
+    axis = "training samples" if sized else key
+    path, title = folder / f"by_{key}.svg", f"Scores against {axis}"
+    with report.figure(item, root, path, title, (10, 3.2)) as figure:
+        for number, metric in enumerate(metrics, 1):
+            axes = figure.add_subplot(1, len(metrics), number, xlabel=axis, ylabel=metric)
+            for arch, groups in lines.items():
+                places = sorted(groups, key=lambda it: 0 if isinstance(it, str) else it)
+                means = [mean(found[metric] for found in groups[it]) for it in places]
+                dots = [(it, found[metric]) for it in places for found in groups[it]]
+                axes.plot(places, means, "o-", color=colours[arch], label=arch)
+                axes.plot(*zip(*dots, strict=True), ".", color=colours[arch], alpha=0.4)
+            axes.margins(x=0.1)
+            if sized:
                 axes.set_xscale("log")
+                axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+                axes.xaxis.set(major_formatter="{x:,.0f}", minor_formatter="")
         axes.legend()

@@ -51,8 +51,7 @@ def plan(catalog: Catalog, output: str, layer: str, to: str, settings: options.S
             f"The collection '{to}' is not for the parcels of '{layer}' in '{output}'. "
             "Choose another for --to."
         )
-    region = Region.parse(settings.bbox, settings.bbox_crs)
-    maps = open_all(catalog, output, "map", region=region, period=Period.parse(settings.datetime))
+    maps = open_all(catalog, output, "map", period=Period.parse(settings.datetime))
     if not (layers := [it for it in open_labels(catalog, layer) if it.features]):
         raise SwathError(
             f"'{layer}' holds rasters, and this needs polygons. Ingest a layer of them."
