@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import httpx
+import matplotlib
 import pytest
 import rasterio
 
@@ -80,7 +81,8 @@ def test_the_demo_needs_no_server_and_leaves_nothing_behind(command, tmp_path):
     for name in ("home", "temp"):
         (tmp_path / name).mkdir()
     places = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "temp")}
-    done = command("demo", cwd=tmp_path, env=os.environ | places)
+    fonts = {"MPLCONFIGDIR": matplotlib.get_cachedir()}  # its list of them is its own affair
+    done = command("demo", cwd=tmp_path, env=os.environ | places | fonts)
     assert done.returncode == 0, done.stderr
     assert len(done.stderr.splitlines()) == 9  # the landscape, and a line a step
     listed = [line.strip() for line in done.stdout.splitlines() if line.startswith("  ")]

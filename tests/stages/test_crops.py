@@ -126,7 +126,7 @@ def test_validation_takes_whole_parcels_and_samples_are_bounded(farm, monkeypatc
 def test_a_class_in_one_piece_is_split_into_blocks(farm, monkeypatch, tmp_path):
     halves = (np.indices((60, 70))[1] // 35 + 1).astype("u1")
     farm.ingest(make.raster(tmp_path / "halves.tif", halves), "halves", kind="labels")
-    picks, held = drawn(farm, monkeypatch, "halves")
+    picks, held = drawn(farm, monkeypatch, "halves", patch=5)
     blocks = picks["pixel"] // 10 @ [100, 1]
     assert set(picks["code"][held]) == {1, 2} and not set(blocks[held]) & set(blocks[~held])
 
