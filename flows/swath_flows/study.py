@@ -137,8 +137,9 @@ def _run(
     checked = train.model_dump(mode="json")
     name = f"{study}-{fingerprint('run', 0, checked)[:8]}"
     settings = {key: checked["from_model" if key == "from" else key] for key in varied}
+    train = train.model_copy(update={"name": name})
     if top.evaluate is None:
-        return Run(settings, train.model_copy(update={"name": name}), None)
+        return Run(settings, train, None)
     # Only what is scored is predicted.
     values = {key: checked[key] for key in ("collection", "sar") if checked.get(key)}
     values |= {key: top.evaluate[key] for key in ("bbox", "bbox_crs") if key in top.evaluate}
@@ -147,4 +148,4 @@ def _run(
         return None
     values |= (top.predict or {}) | {"model": name, "to": name}
     predict = document.check(steps.Predict, values, ("predict",))
-    return Run(settings, train.model_copy(update={"name": name}), (predict, evaluate))
+    return Run(settings, train, (predict, evaluate))

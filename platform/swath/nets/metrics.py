@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,14 +83,6 @@ class Likeness:
             for band, pair in enumerate(zip(truth, restored, strict=True)):
                 true, found = (np.where(known, image, 0).astype(np.float64) for image in pair)
                 self._sums[3, band] += _ssim(true, found, self.peak)[whole].sum()
-
-    def __iadd__(self, other: Likeness) -> Self:
-        self.count += other.count
-        self._sums += other._sums
-        self._compared += other._compared
-        self._angled += other._angled
-        self._angles += other._angles
-        return self
 
     def per_band(self) -> dict[str, NDArray[Any]]:
         """RRMSE is the RMSE over the true mean. What is undefined is not finite."""

@@ -39,8 +39,13 @@ class Fitting:
         targets = splits.numbered(self.drawn.codes)
         held_out = splits.hold_out(self.drawn.blocks, targets, settings.seed)
         inputs = [torch.from_numpy(part) for part in self.drawn.inputs]
-        tensors = map(torch.from_numpy, (targets, held_out))
-        task = PatchTask(inputs, next(tensors), next(tensors), settings.balance, settings.augment)
+        task = PatchTask(
+            inputs,
+            torch.from_numpy(targets),
+            torch.from_numpy(held_out),
+            settings.balance,
+            settings.augment,
+        )
         fit = self._network if self.start else self._machine
         net = fit(task)
         if not held_out.any():

@@ -59,10 +59,10 @@ def plan(
         optical = [it for it in scenes if not imagery.is_sar(it) and it.having("data")]
         offered = scenes if settings.bands else optical or scenes
         bands = imagery.common_bands(offered, settings.bands, collection)
-        scenes = with_any(scenes, bands := bands if settings.bands else tuple(sorted(bands)))
-        labelled = _labelled(
-            scenes, truth, bands, cycle := _cycle(scenes, truth, settings), settings
-        )
+        bands = bands if settings.bands else tuple(sorted(bands))
+        scenes = with_any(scenes, bands)
+        cycle = _cycle(scenes, truth, settings)
+        labelled = _labelled(scenes, truth, bands, cycle, settings)
         used = [tile for tile, _ in labelled]
         spec = _spec(used, shape, bands, _radar(catalog, used, settings), cycle)
     lesson = Lesson(catalog.root, key, spec, labelled, settings, parameters, base, current)
@@ -148,7 +148,8 @@ def _spec(
 ) -> Spec:
     days = [(day - tile.season.first).days for tile in used for day in tile.days]
     count = min(int(np.median([len(tile.days) for tile in used])), _MOST_DATES)
-    scenes, radar = ([it for tile in used for it in getattr(tile, k)] for k in ("scenes", "radar"))
+    scenes = [scene for tile in used for scene in tile.scenes]
+    radar = [scene for tile in used for scene in tile.radar]
     return Spec(
         shape=shape,
         bands=bands,
