@@ -44,7 +44,7 @@ class Watch(NamedTuple):
     """Where and when a newly arrived item would have been an input."""
 
     collection: str
-    bands: list[str]  # any of them
+    bands: list[str]  # any of them; none stands for clouds
     # Any of them, or else nearly this box. With none, anything that meets the box.
     places: list[str]
     west: float

@@ -39,7 +39,8 @@ create temp view _stale as
             join _current c on c.collection = o.w.collection
             anti join reads r on r.collection = o.collection and r.id = o.id
                 and r.input_collection = c.collection and r.input_id = c.id
-            where c.kind = 'raster' and list_has_any(c.bands, o.w.bands) and c.datetime
+            where if(len(o.w.bands) = 0, c.kind = 'points',
+                    c.kind = 'raster' and list_has_any(c.bands, o.w.bands)) and c.datetime
                 between coalesce(o.w.start, c.datetime) and coalesce(o.w."end", c.datetime)
                 and if(len(o.w.places) = 0,
                     c.south <= o.w.north and c.north >= o.w.south

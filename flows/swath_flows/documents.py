@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from swath import yaml_files
 from swath_catalog.errors import SwathError
 from swath_flows.steps import STEPS
 
-_MOST_BYTES = 1 << 20
 _MOST_VALUES = 100_000  # after aliases are expanded
 
 KeyPath = tuple[str | int, ...]
@@ -29,7 +29,8 @@ class Document:
     @classmethod
     def read(cls, path: Path) -> Document:
         lines: dict[KeyPath, int] = {}
-        return cls(path, _read(path, lines), lines)
+        with yaml_files.composed(path) as node:
+            return cls(path, node and _plain(node, (), lines, path), lines)
 
     def check(self, model: type[Any], values: Any, where: KeyPath) -> Any:
         """The values as that model, or None with their mistakes noted."""
@@ -41,26 +42,6 @@ class Document:
     def refuse(self) -> None:
         """If there are mistakes."""
         _refuse(self.path, self.lines, list(dict.fromkeys(self.mistakes)))
-
-
-def _read(path: Path, lines: dict[KeyPath, int]) -> Any:
-    try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise SwathError(f"{path}: It is over 1 MiB, which no such file is. Check the path.")
-        node = yaml.compose(path.read_bytes(), yaml.SafeLoader)
-        return node and _plain(node, (), lines, path)
-    except OSError as error:
-        raise SwathError(f"{path}: {error.strerror}. Check the path.") from None
-    except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = "Look there and just above for a tab, a no-break space or a missing quote."
-        raise SwathError(f"{path}{line}: This is not valid YAML: {error.problem}. {hint}") from None
-    except yaml.YAMLError:
-        raise SwathError(f"{path}: This is not UTF-8 text. Save it as UTF-8.") from None
-    except RecursionError:
-        raise SwathError(
-            f"{path}: It is nested too deeply, or an alias refers to itself."
-        ) from None
 
 
 def _plain(node: yaml.Node, where: KeyPath, lines: dict[KeyPath, int], path: Path) -> Any:

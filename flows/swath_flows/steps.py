@@ -43,6 +43,13 @@ def _resolved(text: str, info: ValidationInfo) -> str:
 Location = Annotated[str, Field(min_length=1), AfterValidator(_resolved)]
 
 
+def _scheme(text: str, info: ValidationInfo) -> str:
+    return text if text.lower() in options.READY_SCHEMES else _resolved(text, info)
+
+
+Scheme = Annotated[str, Field(min_length=1), AfterValidator(_scheme)]
+
+
 class Step(options.Options):
     @property
     def title(self) -> str:
@@ -113,7 +120,7 @@ class Terrain(Step, options.Terrain):
 
 
 class Train(Step):
-    stage: Annotated[Literal["crops", "restore"], options.AnyCase]
+    stage: Annotated[Literal["crops", "restore", "points"], options.AnyCase]
     collection: Name
     name: ModelName
     retrain: bool = False
@@ -124,7 +131,8 @@ class Train(Step):
 
     @property
     def reads(self) -> dict[str, str]:
-        return self._named("collection", "labels", "sar")
+        found, start = self._named("collection", "labels", "sar"), getattr(self, "from_model", None)
+        return found | ({"from": f"{MODELS}/{start}"} if start else {})
 
     @property
     def writes(self) -> str:
@@ -135,9 +143,11 @@ class Train(Step):
 
 
 class TrainCrops(Train, options.TrainCrops):
-    @property
-    def reads(self) -> dict[str, str]:
-        return super().reads | ({"from": f"{MODELS}/{self.from_model}"} if self.from_model else {})
+    pass
+
+
+class TrainPoints(Train, options.TrainPoints):
+    classes: Scheme | None = None
 
 
 class TrainRestore(Train, options.TrainRestore):
@@ -168,6 +178,7 @@ class Predict(Step, options.Predict):
 class Evaluate(Step, options.Evaluate):
     output: Name
     truth: Name
+    classes: Scheme | None = None
 
     @property
     def title(self) -> str:
@@ -241,6 +252,10 @@ def model_for(kind: str, values: dict[str, Any]) -> type[Step]:
     """The keys of a train step depend on its stage."""
     if kind != "train":
         return STEPS[kind]
-    stages: dict[str, type[Step]] = {"crops": TrainCrops, "restore": TrainRestore}
+    stages: dict[str, type[Step]] = {
+        "crops": TrainCrops,
+        "restore": TrainRestore,
+        "points": TrainPoints,
+    }
     likely = TrainCrops if "labels" in values else TrainRestore
     return stages.get(str(values.get("stage")).lower(), likely)

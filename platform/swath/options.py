@@ -48,6 +48,14 @@ def _split(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
+def _split_or_none(value: Any) -> Any:
+    return () if str(value).lower() == "none" else _split(value)
+
+
+def _british(value: Any) -> Any:
+    return "colour" if value in ("color", "rgb") else value
+
+
 def _pairs(value: Any) -> Any:
     if isinstance(value, str):
         return dict(map(str.strip, part.partition("=")[::2]) for part in value.split(","))  # type: ignore[misc]
@@ -95,9 +103,10 @@ Listed = BeforeValidator(_split)
 Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Listed]
 Codes = Annotated[tuple[int, ...], Listed]
 When = Annotated[str, BeforeValidator(_period_text), as_value_error(Period.parse)]
-Crs = Annotated[str, BeforeValidator(str), as_value_error(_crs)]
 Name = Annotated[str, as_value_error(check_name)]
 ModelName = Annotated[str, as_value_error(partial(check_name, what="model"))]
+Start = Annotated[ModelName | None, Field(validation_alias=AliasChoices("from_model", "from"))]
+File = Annotated[str, BeforeValidator(str)]
 Days = Annotated[int, Field(ge=1, le=366)]
 Odd = Annotated[int, Field(ge=1, le=63), AfterValidator(_odd)]
 
@@ -113,6 +122,11 @@ class Options(BaseModel):
         except ValidationError as error:
             lines = (f"{key[0]}: {why}" if key else why for key, why in cls.explain(error))
             raise SwathError("\n".join(lines)) from None
+
+    def refuse(self, reason: str, *keys: str) -> None:
+        """If any of these settings is given, which `reason` leaves no use for."""
+        for key in (key for key in keys if getattr(self, key)):
+            raise SwathError(f"{reason}, and takes no --{key.replace('_', '-')}.")
 
     @classmethod
     def explain(cls, error: ValidationError) -> list[tuple[tuple[str | int, ...], str]]:
@@ -140,7 +154,7 @@ class Options(BaseModel):
 class Selection(Options):
     """Where and when."""
 
-    bbox_crs: Crs | None = None
+    bbox_crs: Annotated[str, BeforeValidator(str), _crs_or("local")] | None = None
     bbox: Annotated[tuple[float, ...], Listed] | None = None
     datetime: When | None = None
 
@@ -161,7 +175,6 @@ class Selection(Options):
 
 
 class Ingest(Selection):
-    bbox_crs: Annotated[str, BeforeValidator(str), _crs_or("local")] | None = None
     kind: Annotated[Literal["raster", "points", "photos", "labels"], AnyCase] | None = None
     bands: Names | None = None
     scale: FiniteFloat | None = None
@@ -174,7 +187,7 @@ class Ingest(Selection):
     filter: Annotated[str, as_value_error(_cql)] | None = None
     index_only: bool = False
     label_field: Annotated[str, Field(min_length=1)] | None = None
-    pdal: Annotated[str, BeforeValidator(str)] | None = None
+    pdal: File | None = None
     class_names: Annotated[
         dict[NonNegativeInt, Annotated[str, Field(min_length=1)]], BeforeValidator(_pairs)
     ] = {}
@@ -197,7 +210,6 @@ class Terrain(Selection):
 
 
 class Train(Selection):
-    bands: Names | None = None
     epochs: PositiveInt = 30
     fraction: Annotated[float, Field(gt=0, le=1)] = 1  # of the samples
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
@@ -214,10 +226,11 @@ SHAPES: dict[str, dict[str, Any]] = {
 
 
 class TrainCrops(Train):
+    bands: Names | None = None
     labels: Name
     sar: Name | None = None
     arch: Annotated[Literal["attention", "cnn2d", "cnn3d", "svm"], AnyCase] | None = None
-    from_model: ModelName | None = Field(None, validation_alias=AliasChoices("from_model", "from"))
+    from_model: Start = None
     ignore: Codes = ()
     season_start: Annotated[str, AfterValidator(_month_day)] | None = None
     season_days: Annotated[int, Field(ge=1, le=366)] | None = None
@@ -258,6 +271,7 @@ class TrainCrops(Train):
 
 
 class TrainRestore(Train):
+    bands: Names | None = None
     arch: Annotated[Literal["fusion", "pix2pix", "cyclegan", "mtcgan"], AnyCase] = "fusion"
     sar: Name | None = None
     sar_bands: Annotated[Names, AnyCase] | None = None
@@ -276,7 +290,44 @@ class TrainRestore(Train):
         return self
 
 
-TRAIN: dict[str, type[Train]] = {"crops": TrainCrops, "restore": TrainRestore}
+READY_SCHEMES = ("asprs", "rural")
+_Trait = Annotated[Literal["returns", "intensity", "colour"], BeforeValidator(_british), AnyCase]
+
+
+class TrainPoints(Train):
+    classes: File | None = None
+    ignore: Codes = ()
+    arch: Annotated[Literal["compact", "standard"], AnyCase] | None = None
+    from_model: Start = None
+    loss: Annotated[Literal["ce", "ce-weighted", "focal", "focal-weighted"], AnyCase] = "ce"
+    gamma: Annotated[float, Field(ge=0, le=10)] | None = None
+    smoothing: Annotated[float, Field(ge=0, le=0.5)] = 0.03
+    sampling: Annotated[Literal["blocks", "scenes"], AnyCase] | None = None
+    voxel: Annotated[float, Field(ge=0.02, le=10)] | None = None  # metres
+    block: Annotated[int, Field(ge=8, le=512)] | None = None  # metres
+    inputs: Annotated[tuple[_Trait, ...], BeforeValidator(_split_or_none)] | None = None
+    augment: bool = True
+
+    @property
+    def focus(self) -> float:
+        """The gamma in use. Cross-entropy is the focal loss with one of 0."""
+        return (2.0 if self.gamma is None else self.gamma) * self.loss.startswith("focal")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.gamma and not self.loss.startswith("focal"):
+            raise ValueError("gamma: It is a setting of the losses focal and focal-weighted.")
+        unused = [key for key in ("voxel", "block", "inputs") if getattr(self, key) is not None]
+        if self.sampling == "scenes" and unused:
+            raise ValueError(f"{unused[0]}: Sampling by scenes has no such setting.")
+        return self
+
+
+TRAIN: dict[str, type[Train]] = {
+    "crops": TrainCrops,
+    "restore": TrainRestore,
+    "points": TrainPoints,
+}
 
 
 class Predict(Selection):
@@ -288,4 +339,5 @@ class Predict(Selection):
 
 class Evaluate(Selection):
     ignore: Codes = ()
-    probability_sample: bool = False
+    probability_sample: bool = False  # for maps
+    classes: File | None = None  # for clouds

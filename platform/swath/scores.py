@@ -43,7 +43,7 @@ def summary(properties: Json) -> Json:
 def headline(properties: Json) -> str:
     found = summary(properties)
     if "classes" in found:
-        text = f"overall accuracy {found['overall_accuracy']:.3f}, macro F1 {found['macro_f1']:.3f}"
+        text = f"overall accuracy {found['overall_accuracy']:.3f}, {_mean(found, properties)}"
     else:
         others = found.get("baselines", {}).items()
         text = f"RMSE of the filled pixels {found['filled_rmse']:.4g}"
@@ -56,7 +56,7 @@ def tables(properties: Json) -> Iterator[Table]:
         return
     found = summary(properties)
     if "classes" in found:
-        yield from _of_classes(found)
+        yield from _of_classes(found, properties)
     if "bands" in found:
         yield _of_images(found, properties["swath:model"])
     for season in found.get("areas", ()):
@@ -67,17 +67,25 @@ def tables(properties: Json) -> Iterator[Table]:
         yield from _of_study(found, properties["swath:shown"])
 
 
-def _of_classes(found: Json) -> Iterator[Table]:
+def _mean(found: Json, properties: Json) -> str:
+    """Over the classes, as its field reports it."""
+    if properties["swath:unit"] == "points":
+        return f"mIoU {found['mean_iou']:.3f}"
+    return f"macro F1 {found['macro_f1']:.3f}"
+
+
+def _of_classes(found: Json, properties: Json) -> Iterator[Table]:
+    unit = properties["swath:unit"]
     text = (
-        f"Overall accuracy {found['overall_accuracy']:.3f}, macro F1 {found['macro_f1']:.3f}, "
-        f"kappa {found['kappa']:.3f} on {found['samples']} pixels ({found['split']})"
+        f"Overall accuracy {found['overall_accuracy']:.3f}, {_mean(found, properties)}, "
+        f"kappa {found['kappa']:.3f} on {found['samples']} {unit} ({found['split']})"
     )
     classes = found["classes"]
     yield Table("Accuracy", text, list(classes[0]), [list(entry.values()) for entry in classes])
     places = [found["confusion"]["classes"].index(entry["class"]) for entry in classes]
     names, matrix = [entry["name"] for entry in classes], found["confusion"]["matrix"]
     rows = [[name, *(matrix[a][b] for b in places)] for name, a in zip(names, places, strict=True)]
-    text = "Pixels by their true class (rows) and their mapped class (columns)"
+    text = f"{unit.capitalize()} by their true class (rows) and their predicted class (columns)"
     yield Table("Confusion matrix", text, ["true", *names], rows, brief=len(names) <= 8)
 
 

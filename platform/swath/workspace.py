@@ -205,7 +205,7 @@ class Workspace:
         )
 
     def predict(self, model: str, collection: str, *, to: str, **settings: Any) -> Report:
-        """Write crop maps or restored scenes, as the model makes. Those up to date are skipped.
+        """Write crop maps, restored scenes or segmented clouds, unless they are up to date.
 
         `settings` are the options of `swath predict`.
         """
@@ -219,15 +219,20 @@ class Workspace:
         )
 
     def evaluate(self, output: str, *, truth: str, **settings: Any) -> Report:
-        """Score maps against labels, or restored scenes against clear ones.
+        """Score maps or clouds against labels, or restored scenes against clear ones.
 
         `settings` are the options of `swath evaluate`. The scores are an item with a report.
         """
         from swath import options
 
         checked = options.Evaluate.of(**settings)
-        restored = any("swath:filled" in item.properties for item in self.catalog.current(output))
-        plan = _planner("restore" if restored else "crops", "evaluate")
+        items = self.catalog.current(output)
+        if any(item.kind == "points" for item in items):
+            stage = "points"
+        else:
+            stage = "restore" if any("swath:filled" in it.properties for it in items) else "crops"
+            checked.refuse(f"'{output}' holds no clouds", "classes")
+        plan = _planner(stage, "evaluate")
         return self._execute(lambda _: plan(self.catalog, output, truth, checked), "Scoring")
 
     def parcels(self, maps: str, *, parcels: str, to: str, **settings: Any) -> Report:

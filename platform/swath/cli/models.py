@@ -15,6 +15,7 @@ from swath.cli.common import (
     Datetime,
     Ignore,
     print_report,
+    say,
     tell,
     workspace,
 )
@@ -29,6 +30,11 @@ Fraction = Annotated[
     float | None, typer.Option(help="The share of the samples to learn from. Default: 1.")
 ]
 Seed = Annotated[int | None, typer.Option(help="Default: 0.")]
+Start = Annotated[str | None, typer.Option("--from", metavar="MODEL", help="A model to fine-tune.")]
+Classes = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="For clouds: classes and their codes, or asprs or rural."),
+]
 
 train = typer.Typer(help="Train a model.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -43,9 +49,7 @@ def crops(
     arch: Annotated[
         str | None, typer.Option(metavar="A", help="attention (default), cnn2d, cnn3d or svm.")
     ] = None,
-    from_model: Annotated[
-        str | None, typer.Option("--from", metavar="MODEL", help="A model to fine-tune.")
-    ] = None,
+    from_model: Start = None,
     bbox: Bbox = None,
     bbox_crs: BboxCrs = None,
     datetime: Datetime = None,
@@ -120,6 +124,51 @@ def restore(
     _train("restore", context)
 
 
+@train.command()
+def points(
+    context: typer.Context,
+    collection: Collection,
+    name: Model,
+    classes: Classes = None,
+    arch: Annotated[
+        str | None, typer.Option(metavar="A", help="compact (default), or standard for a GPU.")
+    ] = None,
+    from_model: Start = None,
+    bbox: Bbox = None,
+    bbox_crs: BboxCrs = None,
+    datetime: Datetime = None,
+    ignore: Ignore = None,
+    loss: Annotated[
+        str | None,
+        typer.Option(metavar="L", help="ce (default), ce-weighted, focal or focal-weighted."),
+    ] = None,
+    gamma: Annotated[float | None, typer.Option(help="Of the focal loss. Default: 2.")] = None,
+    smoothing: Annotated[float | None, typer.Option(help="Of the labels. Default: 0.03.")] = None,
+    sampling: Annotated[
+        str | None, typer.Option(help="blocks (default), or scenes: 4,096 random points a cloud.")
+    ] = None,
+    voxel: Annotated[
+        float | None,
+        typer.Option(metavar="METRES", help="Default: 0.5, or 0.1 for standard."),
+    ] = None,
+    block: Annotated[
+        int | None, typer.Option(metavar="METRES", help="The side that is classed at a time.")
+    ] = None,
+    inputs: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B", help="Of returns, intensity, colour; or none. Default: all that suit."
+        ),
+    ] = None,
+    augment: Annotated[bool, typer.Option(help="Vary the samples in training.")] = True,
+    epochs: Epochs = None,
+    fraction: Fraction = None,
+    seed: Seed = None,
+) -> None:
+    """Learn the classes of labelled point clouds."""
+    _train("points", context)
+
+
 def _train(stage: str, context: typer.Context) -> None:
     opened = workspace(context)
     report = opened.train(stage, **context.params)
@@ -162,12 +211,12 @@ def predict(
         bool, typer.Option("--trust-mask", help="Restoration: fill only what the mask flags.")
     ] = False,
 ) -> None:
-    """Run a model over a collection, and print the paths of the COGs."""
+    """Run a model over a collection, and print the paths of the COG or COPC files."""
     opened = workspace(context)
     report = opened.predict(**context.params)
     tell(to, report)
     for item in report.items:
-        print(opened.root / item.assets["cog"]["href"])
+        print(opened.root / (item.assets.get("cog") or item.assets["copc"])["href"])
 
 
 def evaluate(
@@ -178,6 +227,7 @@ def evaluate(
     bbox_crs: BboxCrs = None,
     datetime: Datetime = None,
     ignore: Ignore = None,
+    classes: Classes = None,
     probability_sample: Annotated[
         bool,
         typer.Option("--probability-sample", help="The labelled pixels were drawn at random."),
@@ -187,7 +237,9 @@ def evaluate(
     """Score a model's output against labels, or against clear scenes."""
     opened = workspace(context)
     settings = {key: it for key, it in context.params.items() if key not in ("maps", "format")}
-    (item,) = opened.evaluate(maps, **settings).items
+    (item,) = (done := opened.evaluate(maps, **settings)).items
+    for note in done.notes:
+        say(note)
     if format == "json":
         report = str(opened.root / item.assets["report"]["href"])
         output.print_json(

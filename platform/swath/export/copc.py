@@ -87,7 +87,7 @@ class _Octree:
 
 def write(root: Path, item: Item, path: Path, mark: str) -> None:
     cloud, header = Cloud.open(root, item), laz.marked_header(root, item, mark)
-    _widen(header, cloud.crs)
+    las_records.widen(header, cloud.crs)
     low, high = np.reshape(item.properties["proj:bbox"], (2, 3))
     slack = abs(header.scales).max()
     corner, side = low - slack, float((high - low).max() + 2 * slack)
@@ -143,18 +143,3 @@ def write(root: Path, item: Item, path: Path, mark: str) -> None:
         info.record_data = _INFO.pack(*corner + side / 2, side / 2, side / _CELLS, *page, *times)
         file.seek(0)
         header.write_to(file, ensure_same_size=True, encoding_errors="ignore")
-
-
-def _widen(header: laspy.LasHeader, crs: str) -> None:
-    """COPC has point formats 6 to 8 only, so waveform fields become extra dimensions."""
-    columns = las_records.empty_columns(header)
-    standard = list(header.point_format.standard_dimension_names)
-    number = 8 if "nir" in standard else 7 if "red" in standard else 6
-    held = {*laspy.PointFormat(number).dimension_names, "scan_angle_rank"}
-    more = [laspy.ExtraBytesParams(it, columns[it].dtype) for it in standard if it not in held]
-    extras = [extra for extra in las_records.extras(header) if extra.name not in held]
-    las_records.reformat(header, number, extras + more)
-    las_records.set_crs(header, crs)
-    header.global_encoding.waveform_data_packets_internal = False
-    header.start_of_waveform_data_packet_record = 0
-    header.extra_header_bytes = header.extra_vlr_bytes = b""

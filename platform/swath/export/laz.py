@@ -17,8 +17,7 @@ _USER = "swath"
 
 
 def marked_header(root: Path, item: Item, mark: str) -> laspy.LasHeader:
-    with laspy.open(root / item.assets["header"]["href"]) as template:
-        header = template.header
+    header = las_records.template(root, item)
     header.vlrs[:] = [vlr for vlr in header.vlrs if vlr.user_id != _USER]
     header.vlrs.append(laspy.VLR(_USER, 1, "Export fingerprint", mark.encode()))
     return header

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
 
 import torch
 from torch import nn
@@ -38,13 +37,6 @@ class Classifier(nn.Module):
         for convolution, norm, activation in zip(*[iter(layers)] * 3, strict=True):
             net.body.extend([fuse_conv_bn_eval(convolution, norm), activation])
         return net
-
-    def inherit(self, weights: dict[str, torch.Tensor], classes: Mapping[int, int]) -> None:
-        """Take another's weights. `classes` has its index for each of ours that it knows."""
-        head = {f"head.{name}": own.clone() for name, own in self.head.state_dict().items()}
-        for name, rows in head.items():
-            rows[list(classes)] = weights[name][list(classes.values())]
-        self.load_state_dict(weights | head | {"temperature": torch.ones(())})
 
 
 def temperature(logits: torch.Tensor, targets: torch.Tensor) -> float:

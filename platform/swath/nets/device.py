@@ -21,3 +21,13 @@ def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def mixed(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware has it, unless SWATH_PRECISION is `float32`."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    wanted = native and os.environ.get("SWATH_PRECISION") != "float32"
+    return torch.autocast(device.type if wanted else "cpu", torch.bfloat16, enabled=wanted)

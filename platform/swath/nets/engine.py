@@ -93,13 +93,10 @@ def run(
 ) -> None:
     """For each tile, `read` the inputs with their halo, run `net`, and `write` its outputs.
 
-    Inputs of None skip the network. Each of the `readers` takes its tile through both steps with
-    its share of the cores: threads that compute one tile together would wait on those that read.
-    Writes come in the order of `tiles`, on the caller's thread.
+    Inputs of None skip the network. Writes come in the order of `tiles`, on the caller's thread.
     """
-    net, cores = net.to(device).eval(), torch.get_num_threads()
+    net = net.to(device).eval()
 
-    @torch.inference_mode()
     def compute(tile: Tile) -> tuple[Tile, Context, list[Array] | None]:
         inputs, context = read(tile)
         if not inputs:
@@ -107,6 +104,21 @@ def run(
         outputs = net(*(send(torch.from_numpy(part)[None], device) for part in inputs))
         return tile, context, [output[0].cpu().numpy() for output in outputs]
 
+    each(compute, tiles, lambda result: write(*result), readers=readers)
+
+
+def each(
+    compute: Callable[[Tile], Context],
+    tiles: Iterable[Tile],
+    write: Callable[[Context], None] = lambda result: None,
+    *,
+    readers: int = 2,
+) -> None:
+    """Each of the `readers` reads a tile and runs a network on it, with its share of the cores.
+
+    Threads that compute one tile together would wait on those that read.
+    """
+    cores, compute = torch.get_num_threads(), torch.inference_mode()(compute)
     torch.set_num_threads(max(cores // readers, 1))
     try:
         with (
@@ -115,7 +127,7 @@ def run(
             ThreadPoolExecutor(readers) as pool,
         ):
             for result in _ahead((pool.submit(compute, tile) for tile in tiles), 2 * readers):
-                write(*result)
+                write(result)
     finally:
         torch.set_num_threads(cores)
 

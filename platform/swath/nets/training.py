@@ -6,14 +6,16 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 import torch
 from torch import nn
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
+from swath.nets import checkpoints
 from swath.nets.device import send
 
 Batch = tuple[torch.Tensor, ...]
@@ -49,6 +51,8 @@ class Recipe:
     weight_decay: float = 0.05
     adversarial: bool = False  # little momentum, and a rate that falls only in the second half
     sgd: bool = False
+    clip: float | None = None  # the longest gradient
+    warm_up: float = 0.3  # of the cycle
 
     def start(self, net: nn.Module, steps: int, device: torch.device) -> LRScheduler:
         kind: Callable[..., torch.optim.Optimizer] = (
@@ -62,7 +66,9 @@ class Recipe:
         )
         if self.adversarial:
             return LambdaLR(optimiser, lambda step: min(1, 2 - 2 * step / steps))
-        return OneCycleLR(optimiser, self.learning_rate, total_steps=max(steps, 10))
+        return OneCycleLR(
+            optimiser, self.learning_rate, total_steps=max(steps, 10), pct_start=self.warm_up
+        )
 
 
 @contextmanager
@@ -82,23 +88,31 @@ def fit(
     recipe: Recipe = Recipe(),
     on_step: Callable[[int], None] = lambda steps: None,
     best: bool = True,
+    checkpoint: Path | None = None,
 ) -> list[Epoch]:
     """Train, and leave the `best` epoch's weights in `net`, or else the last one's.
 
     Only the second half competes: earlier, a high score on a small validation set is mostly luck.
+    The `checkpoint` is written after each epoch, and a run that finds one goes on from it.
     """
     net.to(device)
     schedule = recipe.start(net, epochs * task.steps, device)
     optimiser = schedule.optimizer
     history: list[Epoch] = []
-    record, weights = -math.inf, None
-    for epoch in range(epochs):
+    record, weights = -math.inf, checkpoints.Tensors()
+    if checkpoint and (saved := checkpoints.restore(checkpoint, net, schedule)):
+        weights, (record, rows) = saved
+        history = [Epoch(*row) for row in rows]
+        on_step(len(history) * task.steps)
+    for epoch in range(len(history), epochs):
         net.train()
         summed = torch.zeros((), device=device)
         for batch in task.batches():
             loss = task.loss(net, tuple(send(tensor, device) for tensor in batch))
             optimiser.zero_grad()
             loss.backward()
+            if recipe.clip:
+                nn.utils.clip_grad_norm_(net.parameters(), recipe.clip, foreach=True)
             optimiser.step()
             schedule.step()
             summed += loss.detach()
@@ -109,6 +123,9 @@ def fit(
         history.append(Epoch(summed.item() / task.steps, score))
         if best and score is not None and epoch >= epochs // 2 and score >= record:
             record, weights = score, copy.deepcopy(net.state_dict())
-    if weights is not None:
+        if checkpoint:
+            notes = [record, list(map(astuple, history))]
+            checkpoints.save(checkpoint, net, schedule, weights, notes)
+    if weights:
         net.load_state_dict(weights)
     return history

@@ -6,7 +6,9 @@ import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import shapely
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -14,9 +16,12 @@ from swath.jobs import Plan
 from swath.nets.training import Epoch
 from swath.store import assets
 from swath.store.bands import Category
+from swath.store.classes import unite
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import NotFoundError, SwathError
 from swath_catalog.item import MODELS, Item, Json, Key
+
+FINE_TUNING = 0.3  # of the learning rate
 
 
 def find(catalog: Catalog, name: str) -> Item:
@@ -34,6 +39,78 @@ def kept(catalog: Catalog, current: Item | None, parameters: Json) -> Plan | Non
         return None
     note = f"The inputs of the model '{current.id}' have changed. It stays until it is retrained."
     return Plan(unchanged=[model := catalog.get(current.key)], notes=[note] * model.stale)
+
+
+def base(catalog: Catalog, name: str, start: str | None, stage: str) -> Item | None:
+    """The model to fine-tune."""
+    if not start:
+        return None
+    if (found := find(catalog, start)).id == name:
+        raise SwathError(f"Fine-tuning would replace '{name}' itself. Choose another --name.")
+    if found.properties["swath:stage"] != stage or found.properties["mlm:architecture"] == "svm":
+        kind = stage.removesuffix("s")
+        raise SwathError(f"The model '{found.id}' is no {kind} network, and cannot be fine-tuned.")
+    return found
+
+
+def check_inherited(start: Item, given: Json, own: Json) -> None:
+    if differing := [key for key, value in given.items() if own.get(key) != value]:
+        raise SwathError(f"--{differing[0]} comes from the model '{start.id}'. Leave it out.")
+
+
+def inherit(root: Path, start: Item, net: torch.nn.Module, classes: Sequence[Category]) -> None:
+    """Give a classifier another's weights, and in its `head` those of the classes they share."""
+    known, found = classes_of(start), weights(root, start)
+    _, (_, recoding) = unite([known, classes])
+    theirs = {category.value: number for number, category in enumerate(known)}
+    codes = (recoding[category.value] for category in classes)
+    shared = {ours: theirs[code] for ours, code in enumerate(codes) if code in theirs}
+    head = {name: own.clone() for name, own in net.state_dict().items() if name.startswith("head.")}
+    for name, rows in head.items():
+        rows[list(shared)] = found[name][list(shared.values())]
+    net.load_state_dict(found | head | {"temperature": torch.ones(())})
+
+
+def checkpoint(root: Path, key: Key, mark: str) -> Path:
+    """Where a run keeps its state. Those of the model's other settings and inputs go."""
+    path = root / "checkpoints" / f"{key.id}.{mark}.safetensors"
+    for other in path.parent.glob(f"{key.id}.{'?' * len(mark)}.safetensors"):
+        if other != path:
+            other.unlink(missing_ok=True)
+    return path
+
+
+def item(key: Key, mark: str, read: Sequence[Item], ground: shapely.Geometry, **parts: Any) -> Item:
+    """A model spans the time of what it has `read`."""
+    moments = [it.datetime for it in read]
+    parts["properties"] |= assets.SOFTWARE
+    return Item(
+        collection=key.collection,
+        id=key.id,
+        kind="model",
+        fingerprint=mark,
+        geometry=ground,
+        datetime=min(moments),
+        end_datetime=max(moments),
+        **parts,
+    )
+
+
+def review(model: Item, sample: str, fewest: int, few: int) -> list[str]:
+    """Notes on the classes that have too few samples."""
+    checks = {
+        f"Left out, with no labelled {sample} in the selection": range(1),
+        f"Left out, with under {fewest} labelled {sample}s": range(1, fewest),
+        f"Unreliable, with under {few} labelled {sample}s": range(fewest, few),
+    }
+    notes, fields = [], model.properties
+    for what, counts in checks.items():
+        rare = [(name, count) for name, count in fields["swath:class_samples"] if count in counts]
+        if names := [name + f" ({count})" * bool(count) for name, count in rare]:
+            notes.append(f"{what}: {', '.join(names[:10])}{' and more' * bool(names[10:])}.")
+    if "swath:metrics" not in fields:
+        notes.append("The labels lie in too few places to hold some out, so there are no scores.")
+    return notes
 
 
 def check_converged(history: Sequence[Epoch]) -> None:

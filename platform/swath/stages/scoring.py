@@ -91,7 +91,12 @@ def unless_done(catalog: Catalog, item: Item, fill: Callable[[Item, Path], None]
 
 
 def score_fields(
-    matrix: Array, classes: Sequence[Category], *, model: str | None, split: str
+    matrix: Array,
+    classes: Sequence[Category],
+    *,
+    model: str | None,
+    split: str,
+    unit: str = "pixels",
 ) -> Json:
     scores = metrics.scores(matrix)
     rows: list[Json] = [{"metric": name, "value": getattr(scores, name)} for name in OVERALL]
@@ -105,6 +110,7 @@ def score_fields(
     return {
         "swath:model": model,
         "swath:split": split,
+        "swath:unit": unit,
         "swath:metrics": rows,
         "swath:confusion": {"classes": [c.value for c in classes], "matrix": matrix.tolist()},
     }

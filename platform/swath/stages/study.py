@@ -38,6 +38,11 @@ class Run(NamedTuple):
     def setting(self, key: str) -> Any:
         return self.model.properties["mlm:hyperparameters"].get(key)
 
+    def line(self, axis: str) -> str:
+        """Which line of a plot it belongs to."""
+        losses = [self.settings["loss"]] if "loss" in self.settings and axis != "loss" else []
+        return ", ".join([self.setting("arch"), *losses])
+
 
 def plan(catalog: Catalog, name: str, runs: Sequence[Run]) -> Plan:
     inputs = [run.model.read_as("run") for run in runs]
@@ -48,7 +53,9 @@ def plan(catalog: Catalog, name: str, runs: Sequence[Run]) -> Plan:
 
 
 def _summarise(catalog: Catalog, name: str, runs: Sequence[Run], item: Item, folder: Path) -> None:
-    if not (shown := [key for key in _SHOWN if any(key in run.scores() for run in runs)]):
+    of_points = runs[0].model.properties["swath:stage"] == "points"
+    wanted = ("mean_iou", "overall_accuracy") if of_points else _SHOWN
+    if not (shown := [key for key in wanted if any(key in run.scores() for run in runs)]):
         raise SwathError("No run could hold out data for validation. Add 'evaluate' to the study.")
     scored = ((run.evaluation or run.model).properties for run in runs if run.scores())
     item.properties.update(
@@ -72,7 +79,7 @@ def _mcnemar(catalog: Catalog, runs: Sequence[Run]) -> Iterator[Json]:
     """At each fraction. The test scores play no part in choosing a run."""
     best: dict[float, dict[str, Run]] = defaultdict(dict)
     for run in sorted(runs, key=lambda run: -run.scores(validation=True).get("macro_f1", 0)):
-        if run.evaluation and "swath:confusion" in run.evaluation.properties:
+        if run.evaluation and "swath:areas" in run.evaluation.properties:
             best[run.setting("fraction")].setdefault(run.setting("arch"), run)
     for fraction in sorted(best):
         if len(chosen := sorted(best[fraction].values(), key=lambda run: run.setting("arch"))) < 2:
@@ -104,10 +111,10 @@ def _reference(catalog: Catalog, evaluation: Item) -> Reference:
 def _draw(
     root: Path, folder: Path, item: Item, runs: Sequence[Run], key: str, metrics: Sequence[str]
 ) -> None:
-    """Each run as a dot, and a line through the means of each architecture."""
+    """Each run as a dot, and a line through the means of each architecture and loss."""
     from matplotlib import ticker
 
-    colours = {it: f"C{n}" for n, it in enumerate(dict.fromkeys(r.setting("arch") for r in runs))}
+    colours = {it: f"C{n}" for n, it in enumerate(dict.fromkeys(r.line(key) for r in runs))}
     if not (sized := key == "fraction"):  # or the sample's size would blur each setting's effect
         most = max(run.setting("fraction") for run in runs)
         runs = [run for run in runs if run.setting("fraction") == most and key in run.settings]
@@ -117,7 +124,7 @@ def _draw(
     for run in runs:
         place = run.model.properties["swath:samples"] if sized else run.settings[key]
         place = place if type(place) in (int, float) else str(place)
-        lines[run.setting("arch")][place].append(run.scores())
+        lines[run.line(key)][place].append(run.scores())
     axis = "training samples" if sized else key
     path, title = folder / f"by_{key}.svg", f"Scores against {axis}"
     with report.figure(item, root, path, title, (10, 3.2)) as figure:

@@ -17,6 +17,7 @@ SOFTWARE = {"processing:software": {"swath": version("swath")}}
 _PREFIX = "1e20"  # of a multihash: BLAKE3, 32 bytes
 _PIECE = 4 << 20  # bytes that are hashed at a time, on every core
 HTML = "text/html"
+COPC = "application/vnd.laszip+copc"
 COG = "image/tiff; application=geotiff; profile=cloud-optimized"
 
 

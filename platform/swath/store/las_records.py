@@ -20,6 +20,7 @@ from laspy.vlrs.vlrlist import VLRList
 from swath.store import axes, threads
 from swath.store.grids import Array
 from swath.store.points import Scaling
+from swath_catalog.item import Item
 
 Table = dict[str, Array]
 
@@ -133,6 +134,21 @@ def reformat(header: laspy.LasHeader, number: int, extra: Sequence[laspy.ExtraBy
     header.add_extra_dims(list(extra))
 
 
+def widen(header: laspy.LasHeader, crs: str) -> None:
+    """COPC has point formats 6 to 8 only, so waveform fields become extra dimensions."""
+    columns = empty_columns(header)
+    standard = list(header.point_format.standard_dimension_names)
+    number = 8 if "nir" in standard else 7 if "red" in standard else 6
+    held = {*laspy.PointFormat(number).dimension_names, "scan_angle_rank"}
+    more = [laspy.ExtraBytesParams(it, columns[it].dtype) for it in standard if it not in held]
+    kept = [extra for extra in extras(header) if extra.name not in held]
+    reformat(header, number, kept + more)
+    set_crs(header, crs)
+    header.global_encoding.waveform_data_packets_internal = False
+    header.start_of_waveform_data_packet_record = 0
+    header.extra_header_bytes = header.extra_vlr_bytes = b""
+
+
 def set_crs(header: laspy.LasHeader, crs: str) -> None:
     """As GeoTIFF keys where the format wants them and can hold the CRS, else as WKT 1."""
     parsed = axes.parsed(crs)
@@ -148,6 +164,12 @@ def set_crs(header: laspy.LasHeader, crs: str) -> None:
         text = parsed.to_wkt()
     header.vlrs.append(WktCoordinateSystemVlr(text))
     header.global_encoding.wkt = header.version.minor >= 4
+
+
+def template(root: Path, item: Item) -> laspy.LasHeader:
+    """A stored cloud's header."""
+    with laspy.open(root / item.assets["header"]["href"]) as file:
+        return file.header
 
 
 @contextmanager

@@ -7,8 +7,7 @@ and one run of memory, and a box touches a few tiles of each run at most.
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -27,87 +26,16 @@ from swath_catalog.item import Item, Json
 
 TILE = 1 << 15
 RUN = 1 << 21
-_SAMPLE = 600_000  # points at most
-_ORDER = "source_order"  # each point's place in its run before sorting
-_INDEX = "tile_bounds"  # per tile: least and greatest x, y and z
+ORDER = "source_order"  # each point's place in its run before sorting
+INDEX = "tile_bounds"  # per tile: least and greatest x, y and z
+
+ASPRS = {
+    **{0: "never classified", 1: "unclassified", 2: "ground", 3: "low vegetation"},
+    **{4: "medium vegetation", 5: "high vegetation", 6: "building", 7: "low noise", 9: "water"},
+    **{10: "rail", 11: "road surface", 17: "bridge deck", 18: "high noise"},
+}
 
 Scaling = Mapping[str, tuple[Sequence[float], Sequence[float]]]  # dimension -> scales, offsets
-
-
-class PointWriter:
-    """`append` whole runs and then the rest, in order; then `finish`."""
-
-    def __init__(self, group: Path, scaling: Scaling) -> None:
-        self.count = 0
-        self.sample = np.empty((3, 0))  # x, y and z of evenly many points from each run
-        self._group = group
-        self._scaling = scaling
-        self._step = 1
-        self._bounds: list[Array] = []
-        self._paths: dict[str, str] = {}
-        self._nodes: dict[str, Json] = {}
-
-    def append(self, columns: Mapping[str, Array], order: Array) -> None:
-        """The columns are sorted by `order`, which comes from `curve_order`."""
-        span = slice(self.count, self.count + len(order))
-        columns = {**columns, _ORDER: order.astype(np.uint32)}
-        if not self.count:
-            self._lay_out(columns)
-        self.count = span.stop
-
-        def write(name: str) -> None:
-            path = self._paths[name]
-            self._nodes[path]["shape"][0] = span.stop
-            corner = [span.start, 0][: columns[name].ndim]
-            arrays.write_shard(self._group / path, self._nodes[path], corner, columns[name])
-
-        def physical(axis: str, values: Array) -> Array:
-            (scale,), (offset,) = self._scaling[axis]
-            return values * scale + offset
-
-        threads.each(write, list(self._paths))
-        starts = np.arange(0, len(order), TILE)
-        ends = [
-            [physical(axis, end.reduceat(columns[axis], starts)) for axis in "XYZ"]
-            for end in (np.minimum, np.maximum)
-        ]
-        self._bounds.append(np.sort(np.transpose(ends, (2, 0, 1)), axis=1))
-        while self.count > _SAMPLE * self._step:
-            self._step, self.sample = 2 * self._step, self.sample[:, ::2]
-        more = [physical(axis, columns[axis][:: self._step]) for axis in "XYZ"]
-        self.sample = np.hstack([self.sample, more])
-
-    def finish(self, crs: str) -> Array:
-        """Gives the bounds of the whole cloud as (least, greatest) by (x, y, z)."""
-        index = np.concatenate(self._bounds)
-        dimensions = {name: path for name, path in self._paths.items() if name != _ORDER}
-        nodes = {
-            "": arrays.group_metadata({**grids.crs_fields(crs), "dimensions": dimensions}),
-            _INDEX: arrays.array_metadata(index.shape, "float64", ["tile", "end", "axis"]),
-        }
-        arrays.write_metadata(self._group, nodes | self._nodes)
-        arrays.write_plain(self._group / _INDEX, index)
-        return np.stack([index[:, 0].min(axis=0), index[:, 1].max(axis=0)])
-
-    def _lay_out(self, first: Mapping[str, Array]) -> None:
-        count = len(first[_ORDER])
-        tile = min(TILE, count)
-        for number, (name, values) in enumerate(first.items()):
-            # Dimension names are the file's own text, so they do not go into paths unchecked.
-            plain = re.fullmatch("[XYZ]|[a-z][a-z0-9_]+", name) and name != _INDEX
-            self._paths[name] = name if plain else f"{number}_extra"
-            attributes: Json = {"long_name": name}
-            if name in self._scaling:
-                attributes["scales"], attributes["offsets"] = map(list, self._scaling[name])
-            more = values.shape[1:]
-            self._nodes[self._paths[name]] = arrays.array_metadata(
-                values.shape,
-                values.dtype.name,
-                ["point", *(f"element_{size}" for size in more)],
-                chunk=(tile, *more),
-                shard=(-(-count // tile) * tile, *more),
-                attributes=attributes,
-            )
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,23 +75,47 @@ class Cloud:
         return values * np.array(scaling[0]) + np.array(scaling[1]) if scaling else values
 
     def runs(self) -> Iterator[dict[str, Array]]:
-        """Every stored dimension, in the source's order."""
         for start in range(0, self.item.properties["pc:count"], RUN):
-            span = slice(start, start + RUN)
-            order = self.stored(_ORDER, span)
-            back = np.empty(len(order), np.intp)
-            back[order] = np.arange(len(order))
-            yield {name: self.stored(name, span).take(back, axis=0) for name in self.paths}
+            yield self.run(slice(start, start + RUN))
+
+    def run(self, span: slice) -> dict[str, Array]:
+        """Every stored dimension, in the source's order."""
+        back = self.source_order(span)
+        return {name: self.stored(name, span).take(back, axis=0) for name in self.paths}
+
+    def source_order(self, run: slice) -> Array:
+        """The stored place in its run of each of the source's points."""
+        order = self.stored(ORDER, run)
+        back = np.empty(len(order), np.intp)
+        back[order] = np.arange(len(order))
+        return back
+
+    @property
+    def tile_bounds(self) -> Array:
+        """(tile, least and greatest, x y z)."""
+        return self.stored(INDEX, slice(None))
 
     def spans(self, region: Region | None) -> Iterator[slice]:
         """Stretches of neighbouring tiles that may hold points of the region."""
-        index = self.stored(_INDEX, slice(None))
+        index = self.tile_bounds
         tiles = np.arange(len(index))
         if region:
             tiles = np.flatnonzero(touching(region, index[:, 0, :2], index[:, 1, :2], self.crs))
         breaks = (np.diff(tiles) > 1) | (tiles[1:] % 32 == 0)
         for stretch in np.split(tiles, np.flatnonzero(breaks) + 1) if tiles.size else ():
             yield slice(int(stretch[0]) * TILE, (int(stretch[-1]) + 1) * TILE)
+
+
+def whole_runs(parts: Iterable[Array]) -> Iterator[Array]:
+    held: list[Array] = []
+    for part in parts:
+        held.append(part)
+        while sum(map(len, held)) >= RUN:
+            joined = np.concatenate(held) if held[1:] else held[0]
+            held = [joined[RUN:]] if len(joined) > RUN else []
+            yield joined[:RUN]
+    if sum(map(len, held)):
+        yield np.concatenate(held) if held[1:] else held[0]
 
 
 def touching(region: Region, low: Array, high: Array, crs: str) -> Array:

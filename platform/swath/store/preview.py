@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from swath.store import geozarr
-from swath.store.bands import Band
+from swath.store.bands import Band, Category
 from swath.store.grids import Array, Window
 from swath.store.raster import Layer
 
@@ -52,15 +52,19 @@ def draw_raster(layers: Mapping[str, Layer], path: Path) -> None:
     save(rgb[north_up], valid[north_up], path)
 
 
-def draw_cloud(sample: Array, path: Path) -> None:
-    """Height from above, of a sample of the points as rows of x, y and z."""
-    x, y, z = sample
+def draw_cloud(sample: Array, path: Path, classes: Sequence[Category] = ()) -> None:
+    """Heights or `classes` from above, of a sample of the points as rows of x, y, z and class."""
+    x, y, z, codes = sample
     side = int(np.clip(len(x) ** 0.5 / 2.5, 16, SIDE - 1))
     cell = max(np.ptp(x), np.ptp(y)) / side or 1
     rows, cols = ((y.max() - y) / cell).astype(int), ((x - x.min()) / cell).astype(int)
     top = np.full((rows.max() + 1, cols.max() + 1), -np.inf)
     np.maximum.at(top.reshape(-1), rows * top.shape[1] + cols, z)
-    save(ramp(stretch(top, np.isfinite(top))), np.isfinite(top), path)
+    rgb = ramp(stretch(top, np.isfinite(top)))
+    for category in classes:
+        shown = (z == top[rows, cols]) & (codes == category.value)
+        rgb[rows[shown], cols[shown]] = list(bytes.fromhex(category.colour))
+    save(rgb, np.isfinite(top), path)
 
 
 def colour_table(band: Band) -> dict[int, tuple[int, ...]]:

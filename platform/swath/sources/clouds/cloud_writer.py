@@ -10,29 +10,23 @@ from itertools import chain
 from pathlib import Path
 
 import laspy
-import numpy as np
 
 from swath import progress
 from swath.jobs import SourceError
 from swath.sources.clouds import dimensions, edits, las, packing
 from swath.sources.clouds.file import CloudFile, bounds_of, footprint
 from swath.sources.clouds.filters import Filters
-from swath.store import arrays, assets, axes, grids, las_records, preview
+from swath.store import assets, axes, grids, las_records, preview
 from swath.store.grids import Array
 from swath.store.las_records import Table
-from swath.store.points import RUN, PointWriter, Scaling, curve_order
+from swath.store.point_writer import PointWriter
+from swath.store.points import ASPRS, Scaling, curve_order, whole_runs
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, Json, Key, fingerprint
 
 _VERSION = 2
-_ASPRS = {
-    **{0: "never classified", 1: "unclassified", 2: "ground", 3: "low vegetation"},
-    **{4: "medium vegetation", 5: "high vegetation", 6: "building", 7: "low noise", 9: "water"},
-    **{10: "rail", 11: "road surface", 17: "bridge deck", 18: "high noise"},
-}
 _UNSTATED_PRECISION = 1e-6  # metres, for formats with no scale
-_TYPES = {"f": "floating", "i": "signed", "u": "unsigned"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,11 +57,10 @@ def write(
     root: Path, key: Key, file: CloudFile, filters: Filters | None, current: Item | None
 ) -> Change:
     with assets.fresh_folder(root, key) as folder:
-        group, template = folder / "points.zarr", folder / "header.las"
         try:
             with ExitStack() as stack:
                 points = _prepare(file, filters, folder, stack)
-                writer = PointWriter(group, points.scaling)
+                writer = PointWriter(folder, points.scaling)
                 measures = _store(points, writer, file)
             file.source.confirm()
             bounds = writer.finish(points.crs)
@@ -76,15 +69,13 @@ def write(
             raise
         except SwathError as error:
             raise SourceError(file.path, str(error)) from None
-        _save_header(points.header, template)
-        preview.draw_cloud(writer.sample, picture := folder / "preview.png")
+        preview.draw_cloud(writer.sample, folder / "preview.png")
         sources = [file.source, *(filters.sources if filters else ())]
         applied = {
             "swath:box": file.box,
             "swath:label_field": file.settings.label_field,
             "swath:filters": filters and [stage["type"] for stage in filters.stages],
         }
-        href = group.relative_to(root).as_posix()
         item = Item(
             collection=key.collection,
             id=key.id,
@@ -103,11 +94,7 @@ def write(
                 "swath:dated_by": file.dating.origin,
                 "swath:sources": [source.record() | file.dating.record() for source in sources],
             },
-            assets={
-                "data": {"href": href, "type": arrays.MEDIA_TYPE, "roles": ["data"]},
-                "header": assets.file_asset(root, template, "application/vnd.las", "metadata"),
-                **assets.preview_asset(root, picture),
-            },
+            assets=writer.assets(root, points.header),
         )
     return Change.writing(item, current)
 
@@ -127,7 +114,7 @@ def _prepare(file: CloudFile, filters: Filters | None, folder: Path, stack: Exit
             crs,
             las_records.scaling(header),
             None if file.box else file.count,
-            _whole_runs(file.records(reader)),
+            whole_runs(file.records(reader)),
             lambda records, order: las_records.to_columns(records, header.point_format, order),
         )
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
@@ -162,52 +149,17 @@ def _counted(tables: Iterable[Table], advance: Callable[[int], None]) -> Iterato
         yield table
 
 
-def _whole_runs(parts: Iterable[Array]) -> Iterator[Array]:
-    held: list[Array] = []
-    for part in parts:
-        held.append(part)
-        while sum(map(len, held)) >= RUN:
-            joined = np.concatenate(held) if held[1:] else held[0]
-            held = [joined[RUN:]] if len(joined) > RUN else []
-            yield joined[:RUN]
-    if sum(map(len, held)):
-        yield np.concatenate(held) if held[1:] else held[0]
-
-
 def _store(points: _Points, writer: PointWriter, file: CloudFile) -> Json:
     """Gives what was measured on the way."""
-    counts = np.zeros(256, np.int64)
     with progress.bar(file.path.name, points.count) as advance:
         for records in points.runs:
             order = curve_order(records["X"], records["Y"])
-            writer.append(columns := points.columns(records, order), order)
-            counts += np.bincount(columns["classification"], minlength=256)
+            writer.append(points.columns(records, order), order)
             advance(len(records))
     if not writer.count:
         raise SwathError("None of its points lies in the box. Its header has the wrong bounds.")
     field = file.settings.label_field
     # The codes of another field mean what their author meant.
     standard = not field or field.lower().endswith("classification")
-    names = (_ASPRS if standard else {}) | file.settings.class_names
-    return {
-        "pc:count": writer.count,
-        "pc:type": "lidar",
-        "pc:schemas": [
-            {"name": name, "size": values.itemsize, "type": _TYPES[values.dtype.kind]}
-            for name, values in columns.items()
-        ],
-        "swath:class_stats": [
-            {"class": code, "name": names.get(code, str(code)), "count": count}
-            for code, count in enumerate(counts.tolist())
-            if count
-        ],
-    }
-
-
-def _save_header(header: laspy.LasHeader, path: Path) -> None:
-    """A LAS file with no points keeps the scales, point format and records for export."""
-    # Changed in place: given a new list, laspy rewrites the records that name extra dimensions.
-    for records in (header.vlrs, header.evlrs or []):
-        records[:] = [vlr for vlr in records if vlr.user_id != "copc"]
-    with las_records.writing(path, header):
-        pass
+    names = (ASPRS if standard else {}) | file.settings.class_names
+    return writer.fields(names)

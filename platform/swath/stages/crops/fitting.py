@@ -21,7 +21,6 @@ from swath_catalog.item import Json
 
 _PLENTY = 30_000  # samples, from which those held out are not missed
 _RECIPES = {"adamw": training.Recipe(), "sgd": training.Recipe(0.05, 5e-4, sgd=True)}
-_FINE_TUNING = 0.3  # of the learning rate
 
 
 @dataclass(slots=True)
@@ -60,7 +59,7 @@ class Fitting:
         assert self.start
         epochs, recipe = self.settings.epochs, _RECIPES[self.settings.optimiser]
         if self.settings.from_model:
-            recipe = replace(recipe, learning_rate=_FINE_TUNING * recipe.learning_rate)
+            recipe = replace(recipe, learning_rate=models.FINE_TUNING * recipe.learning_rate)
         title = "Training on all samples" if self.fields else "Training"
         with training.seeded(self.settings.seed), progress.bar(title, epochs * task.steps) as step:
             net, where = self.start(), device.pick()

@@ -21,7 +21,6 @@ from swath.stages.crops.spec import Spec
 from swath.stages.tiles import Tile
 from swath.store import assets
 from swath.store.bands import Category
-from swath.store.classes import unite
 from swath.store.footprint import grid_footprint
 from swath.store.labels import Legend
 from swath_catalog.commit import Change
@@ -77,7 +76,6 @@ class Lesson:
             **models.mlm_fields(self.key.id, net, self.parameters, spec.mlm_input(), output),
             **spec.fields(),
             **fitting.fields,
-            **assets.SOFTWARE,
             "swath:samples": len(drawn.codes),
             "swath:class_samples": [
                 [it.name, int(drawn.counts[it.value])]
@@ -110,12 +108,7 @@ class Lesson:
     def _network(self, spec: Spec, classes: Sequence[Category]) -> Classifier:
         net = architectures.network(spec, len(classes))
         if self.base:
-            known = models.classes_of(self.base)
-            _, (_, recoding) = unite([known, classes])
-            theirs = {category.value: number for number, category in enumerate(known)}
-            codes = (recoding[category.value] for category in classes)
-            shared = {ours: theirs[code] for ours, code in enumerate(codes) if code in theirs}
-            net.inherit(models.weights(self.root, self.base), shared)
+            models.inherit(self.root, self.base, net, classes)
         return net
 
     @property
@@ -143,17 +136,13 @@ class Lesson:
 
     def _item(self, properties: Json, files: Json, borrowing: set[Tile]) -> Item:
         used, spec = [tile for tile, _ in self.labelled], self.spec
-        moments = [scene.item.datetime for tile in used for scene in tile.scenes]
         period, sar = Period.parse(self.settings.datetime), self.settings.sar
         inputs = self._inputs(borrowing)
-        return Item(
-            collection=self.key.collection,
-            id=self.key.id,
-            kind="model",
-            fingerprint=self._fingerprint(inputs),
-            geometry=shapely.union_all([grid_footprint(tile.grid, tile.owned) for tile in used]),
-            datetime=min(moments),
-            end_datetime=max(moments),
+        return models.item(
+            self.key,
+            self._fingerprint(inputs),
+            [scene.item for tile in used for scene in tile.scenes],
+            shapely.union_all([grid_footprint(tile.grid, tile.owned) for tile in used]),
             properties=properties,
             assets=files,
             inputs=inputs,
@@ -165,18 +154,4 @@ class Lesson:
 
 
 def review(items: Sequence[Item]) -> list[str]:
-    """The classes that have too few samples."""
-    fields = items[0].properties
-    checks = {
-        "Left out, with no labelled pixel on the selected imagery": range(1),
-        f"Left out, with under {FEWEST} labelled pixels": range(1, FEWEST),
-        f"Unreliable, with under {_FEW} labelled pixels": range(FEWEST, _FEW),
-    }
-    notes = []
-    for what, counts in checks.items():
-        rare = [(name, count) for name, count in fields["swath:class_samples"] if count in counts]
-        if names := [name + f" ({count})" * bool(count) for name, count in rare]:
-            notes.append(f"{what}: {', '.join(names[:10])}{' and more' * bool(names[10:])}.")
-    if "swath:metrics" not in fields:
-        notes.append("The labels lie in too few places to hold some out, so there are no scores.")
-    return notes
+    return models.review(items[0], "pixel", FEWEST, _FEW)

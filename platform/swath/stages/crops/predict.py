@@ -29,9 +29,7 @@ def plan(
     current = catalog.current(check_name(to))
     if to in (MODELS, EVALUATIONS) or any(item.kind != "map" for item in current):
         raise SwathError(f"The collection '{to}' is not for maps. Choose another for --to.")
-    if selection.days or selection.trust_mask:
-        option = "days" if selection.days else "trust-mask"
-        raise SwathError(f"The model '{model.id}' maps crops, and takes no --{option}.")
+    selection.refuse(f"The model '{model.id}' maps crops", "days", "trust_mask")
     spec = Spec.of(model)
     period = Period.parse(selection.datetime)
     scenes = open_all(catalog, collection, "raster", period=period)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+from swath.stages.splits import held_out
 from swath.store.grids import Array
 
 _HELD_OUT = 0.2
@@ -41,17 +42,7 @@ def hold_out(blocks: Array, classes: Array, seed: int) -> Array:
     """About a fifth, in whole blocks, leaving most of every class to train on."""
     table = np.zeros((blocks.max() + 1, classes.max() + 1), int)
     np.add.at(table, (blocks, classes), 1)
-    totals, taken = table.sum(axis=0), np.zeros(table.shape[1], int)
-    chosen = []
-    for block in np.random.default_rng(seed).permutation(len(table)):
-        # A block is taken when that brings the classes' shares nearer to the target.
-        before, after = (
-            abs(counts / totals - _HELD_OUT).sum() for counts in (taken, taken + table[block])
-        )
-        if after < before and (2 * (taken + table[block]) <= totals).all():
-            taken += table[block]
-            chosen.append(block)
-    return np.isin(blocks, chosen)
+    return np.isin(blocks, held_out(table, _HELD_OUT, seed))
 
 
 def numbered(*keys: Array) -> Array:

@@ -73,18 +73,11 @@ def plan(
 
 def _base(catalog: Catalog, name: str, settings: options.TrainCrops) -> Item | None:
     """The model to fine-tune."""
-    if not settings.from_model:
+    if not (base := models.base(catalog, name, settings.from_model, "crops")):
         return None
-    base = models.find(catalog, settings.from_model)
-    if base.id == name:
-        raise SwathError(f"Fine-tuning would replace '{name}' itself. Choose another --name.")
-    shape = base.properties.get("swath:network", {})
-    if base.properties["swath:stage"] != "crops" or shape["arch"] == "svm":
-        raise SwathError(f"The model '{base.id}' is no crop network, and cannot be fine-tuned.")
     given = settings.given_shape | ({"bands": settings.bands} if settings.bands else {})
-    own = shape | {"bands": Spec.of(base).bands}
-    if differing := [key for key, value in given.items() if own.get(key) != value]:
-        raise SwathError(f"--{differing[0]} comes from the model '{base.id}'. Leave it out.")
+    own = base.properties["swath:network"] | {"bands": Spec.of(base).bands}
+    models.check_inherited(base, given, own)
     if settings.sar and not base.properties["swath:sar_bands"]:
         raise SwathError(f"The model '{base.id}' was trained without SAR. Leave out --sar.")
     return base

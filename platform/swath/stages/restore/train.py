@@ -160,7 +160,6 @@ class _Run:
         predictor = method.predictor(net)
         properties = {
             **models.mlm_fields(self.key.id, predictor, self.parameters, *self._mlm(spec)),
-            **assets.SOFTWARE,
             "gsd": spec.resolution,
             "swath:stage": "restore",
             "swath:restoration": spec.to_json(),
@@ -226,16 +225,12 @@ class _Run:
         }
 
     def _item(self, properties: Json, files: Json) -> Item:
-        moments = [scene.item.datetime for tile in self.tiles for scene in tile.scenes]
         period = Period.parse(self.settings.datetime)
-        return Item(
-            collection=self.key.collection,
-            id=self.key.id,
-            kind="model",
-            fingerprint=self.fingerprint,
-            geometry=shapely.union_all([grid_footprint(it.grid, it.owned) for it in self.tiles]),
-            datetime=min(moments),
-            end_datetime=max(moments),
+        return models.item(
+            self.key,
+            self.fingerprint,
+            [scene.item for tile in self.tiles for scene in tile.scenes],
+            shapely.union_all([grid_footprint(it.grid, it.owned) for it in self.tiles]),
             properties=properties,
             assets=files,
             inputs=self.inputs,

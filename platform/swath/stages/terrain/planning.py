@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from datetime import timedelta
 from functools import partial
 
 import shapely
 
 from swath import options
 from swath.jobs import Job, Plan
+from swath.stages import surveys
 from swath.stages.terrain import surfaces
 from swath.stages.terrain.sheet import Lattice, Sheet, ground_codes
-from swath.store import grids, selection
+from swath.store import selection
 from swath.store.footprint import Region, grid_footprint
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
@@ -22,8 +21,6 @@ from swath_catalog.times import Period
 
 _MOST_PIXELS = 10**10
 _LABELS = re.compile(r"(?!^classification$)class|label", re.IGNORECASE)
-_SURVEY = timedelta(days=366)  # within which adjoining tiles are taken for one survey
-_REPEAT = 0.25  # of the smaller footprint: clouds that share more may be repeat surveys
 
 
 def plan(catalog: Catalog, collection: str, to: str, settings: options.Terrain) -> Plan:
@@ -50,7 +47,8 @@ def plan(catalog: Catalog, collection: str, to: str, settings: options.Terrain) 
         lattice = Lattice.under(cloud, settings.resolution)
         around = surfaces.surroundings(lattice.window(cloud), settings.resolution)
         near = [clouds[n] for n in index.query(grid_footprint(lattice.grid(around)), "intersects")]
-        sheet = Sheet(catalog.root, to, cloud, _neighbours(cloud, near, settings), settings)
+        others = surveys.neighbours(cloud, near, lambda it: not ground_codes(it, settings))
+        sheet = Sheet(catalog.root, to, cloud, others, settings)
         item = stored.get(sheet.id)
         if item and item.fingerprint == sheet.fingerprint:
             result.unchanged.append(item)
@@ -81,28 +79,3 @@ def _unfit(cloud: Item, settings: options.Terrain) -> str | None:
             "Choose a coarser --resolution, or ingest it with --bbox to leave out stray points."
         )
     return None
-
-
-def _neighbours(cloud: Item, near: Sequence[Item], settings: options.Terrain) -> list[Item]:
-    """The clouds of its survey: of its day, or else the nearest in time on ground of their own."""
-    crs, taken = grids.crs_from(cloud.properties), [cloud]
-    for item in sorted(near, key=lambda it: (abs(it.datetime - cloud.datetime), it.id)):
-        if item.id == cloud.id or grids.crs_from(item.properties) != crs:
-            continue
-        if _dated(item, cloud) and abs(item.datetime - cloud.datetime) > _SURVEY:
-            continue
-        if not any(_repeats(item, other, settings) for other in taken):
-            taken.append(item)
-    return taken[1:]
-
-
-def _dated(*clouds: Item) -> bool:
-    return all(it.properties["swath:dated_by"] != "file" for it in clouds)
-
-
-def _repeats(one: Item, other: Item, settings: options.Terrain) -> bool:
-    """The day on which two files were written joins them only if one lacks the ground."""
-    shared = (one.geometry & other.geometry).area
-    least = min(one.geometry.area, other.geometry.area)
-    parts = _dated(one, other) or not all(ground_codes(it, settings) for it in (one, other))
-    return shared > _REPEAT * least and not (parts and one.datetime.date() == other.datetime.date())

@@ -13,6 +13,7 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 
 from swath import options, progress
+from swath.stages import surveys
 from swath.stages.terrain import surfaces
 from swath.store import assets, axes, grids, preview, threads
 from swath.store.bands import Band
@@ -32,7 +33,7 @@ _NOISE = (7, 18, 65)  # ASPRS's low and high noise, and the artefacts of IGN's L
 
 def ground_codes(item: Item, settings: options.Terrain) -> list[int]:
     found = [code for code in _class_names(item) if code in settings.ground]
-    return found if settings.ground else _codes(item, (2,), ("ground", "terrain"))
+    return found if settings.ground else _codes(item, (2,), ("ground", "terrain", "land"))
 
 
 def _class_names(item: Item) -> dict[int, str]:
@@ -57,10 +58,7 @@ class Lattice:
 
     @classmethod
     def under(cls, item: Item, resolution: float) -> Lattice:
-        """In the cloud's own CRS, or for degrees in their UTM zone."""
-        crs = axes.horizontal(grids.crs_from(item.properties))
-        if axes.parsed(crs).is_geographic:
-            crs = axes.utm(crs, *np.reshape(item.properties["proj:bbox"], (2, 3)).mean(axis=0)[:2])
+        crs = surveys.map_crs(item)
         return cls(crs, resolution / axes.units(crs)[0].size)
 
     def window(self, item: Item) -> Window:
