@@ -12,7 +12,7 @@ demo: env
 	$(BIN)/swath demo
 
 test: env
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: env
 	$(BIN)/ruff check .

@@ -86,3 +86,29 @@ def read(path):
 def assert_holds(found, expected, tolerance=1e-9):
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, rtol=1e-15, atol=tolerance, err_msg=name)
+
+
+def village(seed=0, side=90, density=4):
+    """Keywords for `las`: rolling ground (2) with gabled houses (6) and trees (3 to 5)."""
+    rng = np.random.default_rng(seed)
+    east, north = rng.uniform(0, side, (2, side * side * density)).round(2)
+    height, codes = rng.normal(0, 0.02, len(east)), np.full(len(east), 2, np.uint8)
+    for column, row in np.ndindex(side // 15, side // 15):
+        x, y = east - 15 * column - rng.uniform(6, 9), north - 15 * row - rng.uniform(6, 9)
+        if (column + row + seed) % 3 == 0:
+            roof = (abs(x) < rng.uniform(3, 5)) & (abs(y) < rng.uniform(4, 6))
+            height[roof], codes[roof] = rng.uniform(6, 9) - abs(x[roof]) / 2, 6
+        elif rng.random() < 0.7:
+            crown = (np.hypot(x, y) < rng.uniform(3, 5)) & (rng.random(len(x)) < 0.75)
+            height[crown] = rng.uniform(1, rng.uniform(6, 14), crown.sum())
+            codes[crown] = np.where(height[crown] < 1.5, 4, 5)
+    return {
+        "x": make.LEFT + east,
+        "y": make.TOP + north,
+        "z": (100 + 0.04 * east + np.sin(north / 12) + height).round(2),
+        "classification": codes,
+        "return_number": np.ones(len(east), np.uint8),
+        "number_of_returns": np.where((codes == 5) & (rng.random(len(east)) < 0.6), 2, 1),
+        "intensity": rng.integers(100, 900, len(east)) + 300 * (codes == 2),
+        "gps_time": np.arange(len(east), dtype=float),
+    }

@@ -17,6 +17,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
 from swath.nets import checkpoints
 from swath.nets.device import send
+from swath.nets.muon import Muon
 
 Batch = tuple[torch.Tensor, ...]
 
@@ -51,6 +52,7 @@ class Recipe:
     weight_decay: float = 0.05
     adversarial: bool = False  # little momentum, and a rate that falls only in the second half
     sgd: bool = False
+    muon: bool = False
     clip: float | None = None  # the longest gradient
     warm_up: float = 0.3  # of the cycle
 
@@ -58,7 +60,10 @@ class Recipe:
         kind: Callable[..., torch.optim.Optimizer] = (
             partial(torch.optim.SGD, momentum=0.9)
             if self.sgd
-            else partial(torch.optim.AdamW, betas=(0.5 if self.adversarial else 0.9, 0.999))
+            else partial(
+                Muon if self.muon else torch.optim.AdamW,
+                betas=(0.5 if self.adversarial else 0.9, 0.999),
+            )
         )
         fused = device.type != "mps"
         optimiser = kind(

@@ -33,7 +33,7 @@ from swath_catalog.times import Period
 _VERSION = 1
 _WORLD = -180.0, -90.0, 180.0, 90.0
 _FEWEST, _FEW = 20, 1000  # points of a class: to be learnt at all, and to be learnt well
-_RATES = {"compact": 4e-3, "standard": 1e-3}
+_RATES = {"compact": 5e-3, "standard": 2e-3}
 _COVERAGE = 0.2  # of every class, that must have a trait for the model to use it
 _CALIBRATING = 16  # of the points held out, one in so many
 
@@ -187,13 +187,15 @@ class Lesson:
                 task,
                 epochs=settings.epochs,
                 device=device.pick(),
-                recipe=training.Recipe(rate, clip=1.0, warm_up=0.11),
+                recipe=training.Recipe(rate, muon=True, clip=1.0, warm_up=0.11),
                 on_step=advance,
                 checkpoint=checkpoint,
             )
         if not math.isfinite(history[-1].loss):
             checkpoint.unlink()
             raise SwathError("Training diverged. Try another --seed, or SWATH_PRECISION=float32.")
+        # Rare classes are shown often so that they are learnt, and not so that they are expected.
+        net.head.bias.data -= task.excess().to(net.head.bias.device)
         return history
 
     @property

@@ -27,8 +27,9 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 32
 _MOST_POINTS = 16_000  # of a sample
 _SCORED = 8192  # points of a batch that the loss is taken on
 _RARITY = 0.3  # a class is sought as often as its points to this power
+_MOST_EXCESS = 8  # that is undone. A very rare class would else never be chosen.
 _SPARSEST = 1.0  # points per cell, down to which a sample may be thinned
-_STEPS = 12, 200  # in an epoch
+_STEPS, _PER_STEP = (12, 200), 15_000  # an epoch has a step for so many labelled points
 
 Sample = tuple[Array, Array, float, Array]  # inputs, coordinates, their voxel, labels
 
@@ -54,7 +55,7 @@ class Samples:
 
     @property
     def steps(self) -> int:
-        return int(np.clip(self.census.counts[self.census.taught].sum() // _BATCH, *_STEPS))
+        return int(np.clip(self.census.counts[self.census.taught].sum() // _PER_STEP, *_STEPS))
 
     def batches(self) -> Iterator[Batch]:
         for seeds in torch.randint(1 << 62, (self.steps,)).split(2 * threads.CORES):
@@ -67,6 +68,14 @@ class Samples:
 
     def validate(self, net: nn.Module, device: torch.device) -> None:
         """Only the finished model is scored."""
+
+    def excess(self) -> torch.Tensor:
+        """For each class, the logarithm of how many times too often the batches show it."""
+        counts = self.census.counts[self.census.taught].sum(axis=0)
+        drawn = threads.each(lambda seed: self._batch(seed)[3], range(2 * self.steps))
+        shown = torch.cat(drawn).bincount(minlength=len(counts)) + 1
+        ratios = shown / shown.sum() / torch.from_numpy(counts / counts.sum()).float()
+        return ratios.clamp(1 / _MOST_EXCESS, _MOST_EXCESS).log()
 
     def _batch(self, seed: int) -> Batch:
         rng, found = np.random.default_rng(seed), list[Sample]()

@@ -11,7 +11,7 @@ from swath.store.points import TILE, Cloud
 
 # The first column of each tells whether the point has it. Where it has not, all are 0.
 COLUMNS = {"returns": slice(0, 4), "intensity": slice(4, 6), "colour": slice(6, 10)}
-COUNT = 10
+MORE_RETURNS, INTENSITY, COUNT = 2, 5, 10
 ONE = 100  # the traits are kept as small whole numbers
 _COLOURS = ("red", "green", "blue")
 _SAMPLED = 12  # tiles
@@ -22,7 +22,7 @@ class Scales:
     """Of one cloud. What it lacks, or has one value of throughout, is None or False."""
 
     returns: bool
-    ranks: Array | None  # of each intensity among the cloud's, from -ONE to ONE
+    ranks: Array | None  # of each intensity among the cloud's lone returns, from -ONE to ONE
     white: int | None
 
     @classmethod
@@ -34,8 +34,10 @@ class Scales:
             return np.concatenate([cloud.stored(name, slice(at, at + TILE)) for at in starts])
 
         ranks = white = None
+        lone = sample("number_of_returns") <= 1
         if "intensity" in wanted:
-            counts = np.bincount(sample("intensity"), minlength=1 << 16)
+            # Split pulses are weak, and would lift the ground's rank wherever there are trees.
+            counts = np.bincount(sample("intensity"), lone + 1e-3, minlength=1 << 16)
             if np.count_nonzero(counts) > 1:
                 middles = (counts.cumsum() - counts / 2) / counts.sum()
                 ranks = np.rint((2 * middles - 1) * ONE).astype(np.int8)
@@ -43,7 +45,7 @@ class Scales:
             rgb = np.stack([sample(name) for name in _COLOURS])
             if np.ptp(rgb, axis=1).any():  # 8 or 12 bits are common in the 16 that LAS has
                 white = 1 << max(int(rgb.max()).bit_length(), 8)
-        returns = "returns" in wanted and bool(sample("number_of_returns").max() > 1)
+        returns = "returns" in wanted and not lone.all()
         return cls(returns, ranks, white)
 
     def has(self, trait: str) -> bool:

@@ -29,8 +29,13 @@ def vary(points: Points, cell: float, roles: Roles, rng: np.random.Generator) ->
     xyz = points.xyz
     xyz[:] = turned(xyz, rng)
     ground = relief.ground(xyz, cell)
+    above = np.maximum(xyz[2] - ground - _KEPT_HEIGHT, 0)
+    above[np.isin(points.labels, roles.ground + roles.bridge)] = 0
     if rng.random() < 0.6:  # taller or lower things
-        xyz[2] += np.maximum(xyz[2] - ground - _KEPT_HEIGHT, 0) * rng.uniform(-0.7, 0.2)
+        xyz[2] += above * rng.uniform(-0.8, 0.2)
+    if rng.random() < 0.3:  # with gables
+        span = rng.uniform(7000, 16_000)
+        xyz[2] += abs(xyz[0] % span - span / 2) * rng.uniform(0.2, 1) * np.minimum(above / 1000, 1)
     if landscaping.dig(points, ground, roles, rng):
         xyz[:], ground = turned(xyz, rng), np.zeros_like(ground)
     water = xyz[2, np.isin(points.labels, roles.water)]
@@ -60,7 +65,7 @@ def _resurvey(own: Array, rng: np.random.Generator) -> None:
     """Traits as another sensor might give them, or not give them."""
     for name in ("intensity", "colour"):
         flag, values = np.split(own[:, COLUMNS[name]], [1], axis=1)
-        shift = rng.normal(0, 0.2) + rng.normal(0, 0.04, values.shape[1])
+        shift = rng.normal(0, 0.35) + rng.normal(0, 0.04, values.shape[1])
         values[:] = (values * rng.uniform(0.6, 1.3) + flag * shift).clip(-ONE, ONE)
     for name, chance in _LOST.items():
         if rng.random() < chance:
