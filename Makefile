@@ -29,10 +29,12 @@ bench: env
 	$(BIN)/python -m tests.benchmarks.growth
 	$(BIN)/python -m tests.benchmarks.restoration_speed
 	$(BIN)/python -m tests.benchmarks.crop_speed
+	$(BIN)/python -m tests.benchmarks.point_speed
 
 accuracy: env
 	$(BIN)/python -m tests.benchmarks.restoration_accuracy
 	$(BIN)/python -m tests.benchmarks.crop_accuracy
+	$(BIN)/python -m tests.benchmarks.point_accuracy
 
 # Records the versions now in .venv as the ones to install.
 pins: env
