@@ -30,11 +30,13 @@ bench: env
 	$(BIN)/python -m tests.benchmarks.restoration_speed
 	$(BIN)/python -m tests.benchmarks.crop_speed
 	$(BIN)/python -m tests.benchmarks.point_speed
+	$(BIN)/python -m tests.benchmarks.leaf_speed
 
 accuracy: env
 	$(BIN)/python -m tests.benchmarks.restoration_accuracy
 	$(BIN)/python -m tests.benchmarks.crop_accuracy
 	$(BIN)/python -m tests.benchmarks.point_accuracy
+	$(BIN)/python -m tests.benchmarks.leaf_accuracy
 
 # Records the versions now in .venv as the ones to install.
 pins: env

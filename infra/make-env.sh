@@ -27,7 +27,7 @@ export PIP_ROOT_USER_ACTION=ignore
 $pip --constraint infra/constraints.txt uv
 if [ ! -d .venv/conda-meta ]; then
     # By pip, which honours the user's own source of torch builds.
-    $pip --constraint infra/constraints.txt torch
+    $pip --constraint infra/constraints.txt torch torchvision
 fi
 .venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode \
-    --constraint infra/constraints.txt --editable ".[dev]"
+    --constraint infra/constraints.txt --editable ".[dev,leaves]"

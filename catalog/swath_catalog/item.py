@@ -16,7 +16,16 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 Kind = Literal[
-    "raster", "labels", "points", "photo", "remote", "model", "map", "parcels", "evaluation"
+    "raster",
+    "labels",
+    "points",
+    "photo",
+    "diagnosis",
+    "remote",
+    "model",
+    "map",
+    "parcels",
+    "evaluation",
 ]
 
 MODELS = "models"
@@ -44,7 +53,7 @@ class Watch(NamedTuple):
     """Where and when a newly arrived item would have been an input."""
 
     collection: str
-    bands: list[str]  # any of them; none stands for clouds
+    bands: list[str]  # any of them; none stands for clouds and photos
     # Any of them, or else nearly this box. With none, anything that meets the box.
     places: list[str]
     west: float

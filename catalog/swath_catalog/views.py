@@ -39,11 +39,12 @@ create temp view _stale as
             join _current c on c.collection = o.w.collection
             anti join reads r on r.collection = o.collection and r.id = o.id
                 and r.input_collection = c.collection and r.input_id = c.id
-            where if(len(o.w.bands) = 0, c.kind = 'points',
+            where if(len(o.w.bands) = 0, c.kind in ('points', 'photo'),
                     c.kind = 'raster' and list_has_any(c.bands, o.w.bands)) and c.datetime
                 between coalesce(o.w.start, c.datetime) and coalesce(o.w."end", c.datetime)
                 and if(len(o.w.places) = 0,
-                    c.south <= o.w.north and c.north >= o.w.south
+                    c.west is null and o.w.east - o.w.west = 360
+                    or c.south <= o.w.north and c.north >= o.w.south
                         and (c.west <= o.w.east)::int + (c.east >= o.w.west)::int
                             + (c.west > c.east)::int + (o.w.west > o.w.east)::int >= 2,
                     list_contains(o.w.places, c.place)
@@ -78,6 +79,14 @@ create temp view class_stats as
         '[{"class": "integer", "name": "varchar", "count": "bigint", "hectares": "double"}]'
     ), recursive := true)
     from _current where len(inputs) > 0;
+create temp view diagnoses as
+    select collection, id, p ->> 'title' as title, datetime, west as longitude, south as latitude,
+           case when west is not null then st_geomfromwkb(geometry) end as geometry,
+           p ->> '$."swath:label"' as label, (p ->> '$."swath:confidence"')::double as confidence,
+           (p ->> '$."swath:uncertain"')::boolean as uncertain,
+           (p -> '$."swath:probabilities"')::map(varchar, double) as probabilities,
+           p ->> '$."swath:model"' as model
+    from (select *, properties::json as p from _current where kind = 'diagnosis');
 create temp view metrics as
     select * exclude (baseline) replace (coalesce(baseline, model) as model) from (
         select collection, id, properties::json ->> '$."swath:model"' as model,

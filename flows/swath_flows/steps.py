@@ -43,11 +43,13 @@ def _resolved(text: str, info: ValidationInfo) -> str:
 Location = Annotated[str, Field(min_length=1), AfterValidator(_resolved)]
 
 
-def _scheme(text: str, info: ValidationInfo) -> str:
-    return text if text.lower() in options.READY_SCHEMES else _resolved(text, info)
+def _word_or_location(words: tuple[str, ...]) -> AfterValidator:
+    return AfterValidator(
+        lambda text, info: text if text.lower() in words else _resolved(text, info)
+    )
 
 
-Scheme = Annotated[str, Field(min_length=1), AfterValidator(_scheme)]
+Scheme = Annotated[str, Field(min_length=1), _word_or_location(options.READY_SCHEMES)]
 
 
 class Step(options.Options):
@@ -120,7 +122,7 @@ class Terrain(Step, options.Terrain):
 
 
 class Train(Step):
-    stage: Annotated[Literal["crops", "restore", "points"], options.AnyCase]
+    stage: Annotated[Literal["crops", "restore", "points", "leaves"], options.AnyCase]
     collection: Name
     name: ModelName
     retrain: bool = False
@@ -148,6 +150,10 @@ class TrainCrops(Train, options.TrainCrops):
 
 class TrainPoints(Train, options.TrainPoints):
     classes: Scheme | None = None
+
+
+class TrainLeaves(Train, options.TrainLeaves):
+    weights: Annotated[str, _word_or_location(options.READY_WEIGHTS)] = "pretrained"
 
 
 class TrainRestore(Train, options.TrainRestore):
@@ -256,6 +262,7 @@ def model_for(kind: str, values: dict[str, Any]) -> type[Step]:
         "crops": TrainCrops,
         "restore": TrainRestore,
         "points": TrainPoints,
+        "leaves": TrainLeaves,
     }
     likely = TrainCrops if "labels" in values else TrainRestore
     return stages.get(str(values.get("stage")).lower(), likely)

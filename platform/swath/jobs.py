@@ -21,7 +21,7 @@ _REPLANS = 20
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """Writes the assets of one item. It holds names and paths, never pixels."""
+    """Writes one item, or a batch of small ones. It holds names and paths, never pixels."""
 
     name: str
     work: Callable[[], Change]
@@ -46,6 +46,14 @@ class SourceError(SwathError):
 
     def __str__(self) -> str:
         return str(self.failure)
+
+
+class PartialError(SourceError):
+    """Some of one job's sources cannot be used. The `rest` is done."""
+
+    def __init__(self, errors: Sequence[SourceError], rest: Change) -> None:
+        super().__init__(errors[0].failure.source, errors[0].failure.message)
+        self.args, self.errors, self.rest = (errors, rest), errors, rest
 
 
 @dataclass(slots=True)
@@ -182,11 +190,15 @@ def _batches(
     with progress.bar(description, total) as advance:
         for outcome in outcomes:
             advance(1)
-            if isinstance(outcome, SourceError):
-                if outcome.failure not in report.failed:  # or planning again would never end
-                    report.failed.append(outcome.failure)
-            else:
-                waiting.append(outcome)
+            parts: list[Change | SourceError]
+            parts = (
+                [*outcome.errors, outcome.rest] if isinstance(outcome, PartialError) else [outcome]
+            )
+            for part in parts:
+                if isinstance(part, Change):
+                    waiting.append(part)
+                elif part.failure not in report.failed:  # or planning again would never end
+                    report.failed.append(part.failure)
             if waiting and time.monotonic() > due:
                 yield waiting
                 waiting, due = [], time.monotonic() + _COMMIT_EVERY

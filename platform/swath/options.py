@@ -290,7 +290,7 @@ class TrainRestore(Train):
         return self
 
 
-READY_SCHEMES = ("asprs", "rural")
+READY_SCHEMES, READY_WEIGHTS = ("asprs", "rural"), ("pretrained", "random")
 _Trait = Annotated[Literal["returns", "intensity", "colour"], BeforeValidator(_british), AnyCase]
 
 
@@ -323,10 +323,20 @@ class TrainPoints(Train):
         return self
 
 
+class TrainLeaves(Train):
+    arch: Annotated[str, Field(pattern=r"^\w+(\.[\w-]+)?$"), AnyCase] | None = None
+    weights: File = "pretrained"
+    from_model: Start = None
+    augmentation: Annotated[Literal["field", "basic", "autoaugment", "filtered"], AnyCase] = "field"
+    size: Annotated[int, Field(ge=32, le=1024)] | None = None  # pixels
+    epochs: PositiveInt = 20
+
+
 TRAIN: dict[str, type[Train]] = {
     "crops": TrainCrops,
     "restore": TrainRestore,
     "points": TrainPoints,
+    "leaves": TrainLeaves,
 }
 
 

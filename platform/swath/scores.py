@@ -81,6 +81,8 @@ def _of_classes(found: Json, properties: Json) -> Iterator[Table]:
         f"kappa {found['kappa']:.3f} on {found['samples']} {unit} ({found['split']})"
     )
     classes = found["classes"]
+    if unit == "photos":
+        text += "\nMacro precision {macro_precision:.3f}, recall {macro_recall:.3f}".format(**found)
     yield Table("Accuracy", text, list(classes[0]), [list(entry.values()) for entry in classes])
     places = [found["confusion"]["classes"].index(entry["class"]) for entry in classes]
     names, matrix = [entry["name"] for entry in classes], found["confusion"]["matrix"]

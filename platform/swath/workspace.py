@@ -205,7 +205,7 @@ class Workspace:
         )
 
     def predict(self, model: str, collection: str, *, to: str, **settings: Any) -> Report:
-        """Write crop maps, restored scenes or segmented clouds, unless they are up to date.
+        """Write maps, restored scenes, segmented clouds or diagnoses, unless they are up to date.
 
         `settings` are the options of `swath predict`.
         """
@@ -219,7 +219,7 @@ class Workspace:
         )
 
     def evaluate(self, output: str, *, truth: str, **settings: Any) -> Report:
-        """Score maps or clouds against labels, or restored scenes against clear ones.
+        """Score maps, clouds or diagnoses against labels, or restored scenes against clear ones.
 
         `settings` are the options of `swath evaluate`. The scores are an item with a report.
         """
@@ -227,10 +227,11 @@ class Workspace:
 
         checked = options.Evaluate.of(**settings)
         items = self.catalog.current(output)
-        if any(item.kind == "points" for item in items):
-            stage = "points"
-        else:
-            stage = "restore" if any("swath:filled" in it.properties for it in items) else "crops"
+        stage = "restore" if any("swath:filled" in it.properties for it in items) else "crops"
+        stage = {"points": "points", "diagnosis": "leaves"}.get(
+            items[0].kind if items else "", stage
+        )
+        if stage != "points":
             checked.refuse(f"'{output}' holds no clouds", "classes")
         plan = _planner(stage, "evaluate")
         return self._execute(lambda _: plan(self.catalog, output, truth, checked), "Scoring")

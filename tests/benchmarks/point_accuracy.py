@@ -1,29 +1,16 @@
-"""How well clouds of other sites are segmented, on Lidar HD. See docs/benchmarks.md.
+"""How well clouds of other sites are segmented, on Lidar HD. See docs/benchmarks.md."""
 
-Name `default` or `losses` to run only that. A second argument is a workspace to keep.
-"""
-
-import multiprocessing
-import sys
-import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
-
-import torch
 
 import swath
 from swath import scores
-from swath.cli.output import print_rows
-from swath.store.threads import CORES
+from tests.benchmarks import trials
 from tests.benchmarks.withheld import DATA
 
 LABELLED = DATA / "lidar" / "labelled"
 SHORT = {loss: {"loss": loss} for loss in ("ce", "ce-weighted", "focal", "focal-weighted")} | {
-    "focal-3": {"loss": "focal", "gamma": 3},
     "scenes": {"sampling": "scenes", "loss": "focal-weighted"},
 }
-SHORT_EPOCHS = 4
 
 
 def trial(root, name, settings):
@@ -36,20 +23,10 @@ def trial(root, name, settings):
     return {"run": name} | overall | {entry["name"]: entry["iou"] for entry in found["classes"]}
 
 
-def main(root, wanted):
-    ws, rows = swath.open(root), []
+def ingest(ws):
     for split in ("train", "test"):
         ws.ingest(LABELLED / split, split, assume_crs="EPSG:2154")
-    if "default" in wanted:
-        rows.append(trial(root, "default", {}))
-    if "losses" in wanted:  # one core each
-        context, settings = multiprocessing.get_context("spawn"), SHORT.values()
-        with ProcessPoolExecutor(CORES, context, torch.set_num_threads, (1,)) as pool:
-            short = ({"epochs": SHORT_EPOCHS} | it for it in settings)
-            rows += pool.map(partial(trial, root), SHORT, short)
-    print_rows(list(rows[0]), [list(row.values()) for row in rows])
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(next(iter(sys.argv[2:]), scratch), sys.argv[1:2] or ["default", "losses"])
+    trials.main(ingest, trial, {name: {"epochs": 3} | it for name, it in SHORT.items()})

@@ -59,7 +59,7 @@ def test_names_from_ingest_outrank_a_ready_schemes_codes(ws, tmp_path):
     *known, virtual = rural.lookup(item)[[0, 2, 6, 66]]
     assert [list(rural.codes)[n] for n in known] == ["Bridge", "Reservoir", "House"]
     assert (virtual, len(rural.codes)) == (ABSENT, 10)
-    assert rural.roles == Roles(ground=[4, 5], water=[1], bridge=[0])
+    assert rural.roles == Roles(ground=[4, 5], water=[1], bridge=[0], building=[8])
 
 
 def test_eight_and_sixteen_bit_colours_give_the_same_traits(ws, tmp_path):
@@ -76,7 +76,7 @@ def test_eight_and_sixteen_bit_colours_give_the_same_traits(ws, tmp_path):
 def test_the_ground_runs_under_roofs_and_over_stray_points():
     x, y, z, codes = clouds.yard()
     xyz = (np.array([x - make.LEFT, y - make.TOP, z]) * 1000).astype(np.float32)
-    xyz[2, ::1500] -= 20_000
+    xyz[2, ::50] -= np.random.default_rng(0).uniform(4000, 60_000, 800)
     errors = relief.ground(xyz, 500) / 1000 - clouds.slope(x, y)
     inner = (abs(xyz[:2] - 50_000) < 30_000).all(axis=0)
     assert abs(errors[inner & (codes == 2)]).max() < 0.3
@@ -89,7 +89,7 @@ def test_synthetic_water_is_level_and_synthetic_bridges_stand_above_the_ground()
     for seed in range(60):
         labels = (cloud["classification"] != 2).astype(np.int16)
         points = Points(centred.copy(), np.zeros((len(labels), traits.COUNT), np.int8), labels)
-        variation.vary(points, 500, Roles([0], [2], [3]), np.random.default_rng(seed))
+        variation.vary(points, 500, Roles([0], [2], [3], []), np.random.default_rng(seed))
         made |= set(labels.tolist())
         if (labels == 2).any():
             assert points.xyz[2, labels == 2].std() < 200

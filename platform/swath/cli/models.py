@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Annotated, Literal
 
 import typer
@@ -169,6 +170,40 @@ def points(
     _train("points", context)
 
 
+@train.command()
+def leaves(
+    context: typer.Context,
+    collection: Collection,
+    name: Model,
+    arch: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A", help="A timm network, such as inception_v3. Default: MobileNetV3."
+        ),
+    ] = None,
+    weights: Annotated[
+        str | None,
+        typer.Option(metavar="W", help="pretrained (default), random, or a folder of weights."),
+    ] = None,
+    from_model: Start = None,
+    augmentation: Annotated[
+        str | None,
+        typer.Option(metavar="A", help="field (default), basic, autoaugment or filtered."),
+    ] = None,
+    size: Annotated[
+        int | None, typer.Option(help="The side in pixels. Default: the network's own.")
+    ] = None,
+    bbox: Bbox = None,
+    bbox_crs: BboxCrs = None,
+    datetime: Datetime = None,
+    epochs: Annotated[int | None, typer.Option(help="Default: 20.")] = None,
+    fraction: Fraction = None,
+    seed: Seed = None,
+) -> None:
+    """Learn the classes of labelled photos."""
+    _train("leaves", context)
+
+
 def _train(stage: str, context: typer.Context) -> None:
     opened = workspace(context)
     report = opened.train(stage, **context.params)
@@ -211,10 +246,15 @@ def predict(
         bool, typer.Option("--trust-mask", help="Restoration: fill only what the mask flags.")
     ] = False,
 ) -> None:
-    """Run a model over a collection, and print the paths of the COG or COPC files."""
+    """Run a model over a collection, and print its COG or COPC files, or its labels."""
     opened = workspace(context)
     report = opened.predict(**context.params)
     tell(to, report)
+    if labels := Counter(
+        it.properties["swath:label"] for it in report.items if it.kind == "diagnosis"
+    ):
+        output.print_rows(["label", "photos"], labels.most_common())
+        return
     for item in report.items:
         print(opened.root / (item.assets.get("cog") or item.assets["copc"])["href"])
 

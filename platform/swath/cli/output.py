@@ -7,11 +7,10 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import date, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from swath import scores
+from swath import cells, scores
 
 if TYPE_CHECKING:
     import duckdb
@@ -23,7 +22,9 @@ _WIDEST = 80  # characters of a table cell
 
 def print_json(document: object) -> None:
     print(
-        json.dumps(_plain(document), ensure_ascii=False, indent=2 if sys.stdout.isatty() else None)
+        json.dumps(
+            cells.plain(document), ensure_ascii=False, indent=2 if sys.stdout.isatty() else None
+        )
     )
 
 
@@ -61,7 +62,7 @@ def print_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], format: str 
         print_json([dict(zip(keys, row, strict=True)) for row in rows])
     elif format == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerows(map(_spreadsheet_cell, row) for row in (names, *rows))
+        writer.writerows(map(cells.for_spreadsheet, row) for row in (names, *rows))
     else:
         _print_table(names, list(rows))
 
@@ -93,33 +94,5 @@ def _aligned(values: Sequence[Any]) -> list[Any]:
 
 
 def _table_cell(value: Any) -> str:
-    text = "".join(char if char.isprintable() else " " for char in _text(value))
+    text = "".join(char if char.isprintable() else " " for char in cells.text(value))
     return text[: _WIDEST - 3] + "..." if len(text) > _WIDEST and sys.stdout.isatty() else text
-
-
-def _spreadsheet_cell(value: Any) -> str:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if formula else _text(value)
-
-
-def _text(value: Any) -> str:
-    plain = _plain(value)
-    if plain is None:
-        return ""
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
-
-
-def _plain(value: Any) -> Any:
-    """As JSON can hold it."""
-    if isinstance(value, dict):
-        return {str(key): _plain(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(inner) for inner in value]
-    if isinstance(value, float | Decimal):
-        return float(value) if math.isfinite(value) else None
-    if isinstance(value, datetime | date):
-        return value.isoformat().replace("+00:00", "Z")
-    if isinstance(value, bytes):
-        return value.hex()
-    return value if value is None or isinstance(value, str | int) else str(value)

@@ -52,6 +52,10 @@ def print_item(item: Json) -> None:
         crs=fields.get("proj:code")
         or next(iter(str(fields.get("proj:wkt2")).split('"')[1:]), None),
         size=f"{shape[1]} x {shape[0]} pixels" if shape else None,
+        label=fields.get("swath:label"),
+        subset=fields.get("swath:subset"),
+        confidence=fields.get("swath:confidence"),
+        reason=fields.get("swath:reason"),
         channels=", ".join(fields.get("swath:channels", ())),
         points=fields.get("pc:count"),
         units=", heights in ".join(

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from swath import progress
-from swath.export import cog, copc, laz, page, vector
+from swath.export import cog, copc, laz, page, table, vector
 from swath.store import features, raster
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, fingerprint
@@ -20,12 +20,14 @@ _COPC = ".copc.laz"
 _FORMATS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys([".tif", ".tiff"], raster.KINDS),
     **dict.fromkeys([".laz", ".las"], ("points",)),
-    **dict.fromkeys([".gpkg", ".parquet"], ("vector",)),
+    ".gpkg": ("vector", *table.KINDS),
+    ".parquet": ("vector",),
+    ".csv": table.KINDS,
     ".html": ("evaluation",),
 }
 _ENDINGS = (
-    "Rasters go to .tif, points to .copc.laz, .laz or .las, vectors to .gpkg or .parquet, and "
-    "evaluations to .html."
+    "Rasters go to .tif, points to .copc.laz, .laz or .las, vectors to .gpkg or .parquet, photos "
+    "and diagnoses to .gpkg or .csv, and evaluations to .html."
 )
 
 
@@ -65,7 +67,8 @@ def export(
 ) -> Exported:
     """One item goes to `output`; of several, each gets its id added to the name.
 
-    Earlier exports of the `retired` ids go, so that they do not lie over their successors.
+    Photos and diagnoses are the rows of one file. Earlier exports of the `retired` ids go, so that
+    they do not lie over their successors.
     """
     kinds = check_format(output)
     if not (chosen := [item for item in items if _form(item) in kinds]):
@@ -75,12 +78,14 @@ def export(
         )
     if bands:  # such as the optical scenes of a collection that also has SAR
         chosen = [item for item in chosen if set(bands) <= set(item.bands)] or chosen
-    files = [
-        file
-        for item in chosen
-        for file in _files(root, item, _beside(output, item.id) if chosen[1:] else output, bands)
-    ]
-    mark_of = {"points": laz, "vector": vector, "evaluation": page}.get(kinds[0], cog).mark_of
+    if bands and kinds != raster.KINDS:
+        raise SwathError("Only rasters have bands to choose from. Leave out --bands.")
+    rows = [item for item in chosen if item.kind in table.KINDS]
+    files = [_File(output, table.mark_for(rows), partial(table.write, rows))] if rows else []
+    for item in (item for item in chosen if item.kind not in table.KINDS):
+        files += _files(root, item, _beside(output, item.id) if chosen[1:] else output, bands)
+    readers = {"points": laz, "vector": vector, "photo": table, "evaluation": page}
+    mark_of = readers.get(kinds[0], cog).mark_of
     marks = {f.path: mark_of(f.path) for f in files if f.path.is_file() and f.path.stat().st_size}
     if not overwrite and (foreign := [path for path, mark in marks.items() if mark is None]):
         raise SwathError(
@@ -110,8 +115,6 @@ def _files(root: Path, item: Item, path: Path, bands: Sequence[str] | None) -> l
         return fingerprint("export", _VERSION, names, item.fingerprint)
 
     if _form(item) not in raster.KINDS:
-        if bands:
-            raise SwathError("Only rasters have bands to choose from. Leave out --bands.")
         cloud = copc if path.name.lower().endswith(_COPC) else laz
         write = {"points": cloud, "evaluation": page}.get(item.kind, vector).write
         return [_File(path, mark([]), partial(write, root, item))]

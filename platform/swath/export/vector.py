@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,13 +40,8 @@ def write(root: Path, item: Item, path: Path, mark: str) -> None:
 
         schema = file.schema_arrow
         if path.suffix.lower() == ".gpkg":
-            # pyogrio cannot write to a path with a "!" in it.
-            with TemporaryDirectory(
-                dir=None if "!" in str(path.absolute()) else path.parent
-            ) as folder:
-                draft = Path(folder, "labels.gpkg").absolute()
-                _geopackage(item, stored.crs, schema, batches(), draft, mark)
-                shutil.move(draft, path)
+            kinds = item.properties["swath:geometry_types"]
+            geopackage(item.kind, kinds, stored.crs, schema, batches(), path, mark)
             return
         marked = schema.with_metadata(schema.metadata | {_MARK: mark})
         with pq.ParquetWriter(path, marked, compression="zstd") as writer:
@@ -54,8 +49,9 @@ def write(root: Path, item: Item, path: Path, mark: str) -> None:
                 writer.write_batch(batch)
 
 
-def _geopackage(
-    item: Item,
+def geopackage(
+    layer: str,
+    kinds: Sequence[str],
     crs: str,
     schema: pa.Schema,
     batches: Iterator[pa.RecordBatch],
@@ -63,7 +59,7 @@ def _geopackage(
     mark: str,
 ) -> None:
     # A layer has one type, and some GIS software cannot open the one that stands for any.
-    kind, *others = item.properties["swath:geometry_types"]
+    kind, *others = kinds
     promote = kind in _MULTI and others == [kind.removeprefix("Multi")]
     kept = [field for field in schema if field.name != BBOX and not pa.types.is_null(field.type)]
     names = [field.name for field in kept]
@@ -78,20 +74,23 @@ def _geopackage(
     fid = "fid"
     while fid in map(str.casefold, names):  # the source's own may be text, or repeat
         fid += "_"
-    try:
-        pyogrio.write_arrow(
-            pa.RecordBatchReader.from_batches(pa.schema(kept), map(converted, batches)),
-            path,
-            layer=item.kind,
-            driver="GPKG",
-            geometry_name=GEOMETRY,
-            geometry_type="Unknown" if others and not promote else kind,
-            crs=crs,
-            layer_metadata={_MARK: mark},
-            layer_options={"FID": fid, "GEOMETRY_NAME": GEOMETRY},
-        )
-    except (DataSourceError, DataLayerError) as error:
-        raise SwathError(f"{item.key} cannot be a GeoPackage: {error}. Use .parquet.") from None
+    # pyogrio cannot write to a path with a "!" in it.
+    with TemporaryDirectory(dir=None if "!" in str(path.absolute()) else path.parent) as folder:
+        try:
+            pyogrio.write_arrow(
+                pa.RecordBatchReader.from_batches(pa.schema(kept), map(converted, batches)),
+                draft := Path(folder, "draft.gpkg").absolute(),
+                layer=layer,
+                driver="GPKG",
+                geometry_name=GEOMETRY,
+                geometry_type="Unknown" if others and not promote else kind,
+                crs=crs,
+                layer_metadata={_MARK: mark},
+                layer_options={"FID": fid, "GEOMETRY_NAME": GEOMETRY},
+            )
+        except (DataSourceError, DataLayerError) as error:
+            raise SwathError(f"It cannot be a GeoPackage: {error}. Use another format.") from None
+        shutil.move(draft, path)
 
 
 def mark_of(path: Path) -> str | None:

@@ -16,6 +16,8 @@ class Scores:
     """Arrays have a value per class, 0 where it is undefined. Means are over the true classes."""
 
     overall_accuracy: float
+    macro_precision: float
+    macro_recall: float
     macro_f1: float
     mean_iou: float
     kappa: float
@@ -37,14 +39,17 @@ def scores(matrix: NDArray[Any]) -> Scores:
     total = support.sum()
     f1 = 2 * right / np.maximum(support + mapped, 1)
     iou = right / np.maximum(support + mapped - right, 1)
+    precision, recall = right / np.maximum(mapped, 1), right / np.maximum(support, 1)
     accuracy, chance = right.sum() / total, (support / total) @ (mapped / total)
     return Scores(
         overall_accuracy=float(accuracy),
+        macro_precision=float(precision[support > 0].mean()),
+        macro_recall=float(recall[support > 0].mean()),
         macro_f1=float(f1[support > 0].mean()),
         mean_iou=float(iou[support > 0].mean()),
         kappa=float((accuracy - chance) / (1 - chance)) if chance < 1 else 0.0,
-        precision=right / np.maximum(mapped, 1),
-        recall=right / np.maximum(support, 1),
+        precision=precision,
+        recall=recall,
         f1=f1,
         iou=iou,
         support=support,

@@ -22,7 +22,7 @@ from swath_catalog.errors import SwathError
 # suffix or else to the last.
 _READERS: dict[str | None, tuple[ModuleType, ...]] = {
     None: (vectors, clouds, photos, rasters),
-    "labels": (vectors, rasters),
+    "labels": (vectors, photos, rasters),
     "points": (clouds,),
     "photos": (photos,),
     "raster": (rasters,),

@@ -12,14 +12,18 @@ import shapely
 import torch
 from safetensors.torch import load_file, save_file
 
+from swath import options, progress
 from swath.jobs import Plan
+from swath.nets import device, training
 from swath.nets.training import Epoch
-from swath.store import assets
+from swath.store import assets, grids
 from swath.store.bands import Category
 from swath.store.classes import unite
+from swath.store.footprint import Region
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import NotFoundError, SwathError
-from swath_catalog.item import MODELS, Item, Json, Key
+from swath_catalog.item import MODELS, Item, Json, Key, Watch
+from swath_catalog.times import Period
 
 FINE_TUNING = 0.3  # of the learning rate
 
@@ -48,7 +52,7 @@ def base(catalog: Catalog, name: str, start: str | None, stage: str) -> Item | N
     if (found := find(catalog, start)).id == name:
         raise SwathError(f"Fine-tuning would replace '{name}' itself. Choose another --name.")
     if found.properties["swath:stage"] != stage or found.properties["mlm:architecture"] == "svm":
-        kind = stage.removesuffix("s")
+        kind = {"crops": "crop", "points": "point", "leaves": "photo"}[stage]
         raise SwathError(f"The model '{found.id}' is no {kind} network, and cannot be fine-tuned.")
     return found
 
@@ -74,10 +78,35 @@ def inherit(root: Path, start: Item, net: torch.nn.Module, classes: Sequence[Cat
 def checkpoint(root: Path, key: Key, mark: str) -> Path:
     """Where a run keeps its state. Those of the model's other settings and inputs go."""
     path = root / "checkpoints" / f"{key.id}.{mark}.safetensors"
-    for other in path.parent.glob(f"{key.id}.{'?' * len(mark)}.safetensors"):
-        if other != path:
+    for other in path.parent.glob(f"{key.id}.{'?' * len(mark)}.*"):
+        if other.stem != path.stem:
             other.unlink(missing_ok=True)
     return path
+
+
+def fit(
+    net: torch.nn.Module, task: training.Task, epochs: int, recipe: training.Recipe, state: Path
+) -> list[Epoch]:
+    """Train with a progress bar, going on from the checkpoint `state` if there is one."""
+    with progress.bar("Training", epochs * task.steps) as advance:
+        where = device.pick()
+        history = training.fit(
+            net, task, epochs=epochs, device=where, recipe=recipe, on_step=advance, checkpoint=state
+        )
+    if not math.isfinite(history[-1].loss):
+        state.unlink()
+        raise SwathError("Training diverged. Try another --seed, or SWATH_PRECISION=float32.")
+    return history
+
+
+def watch(collection: str, selection: options.Selection) -> Watch:
+    """For any cloud or photo that the selection would take."""
+    period, region = Period.parse(selection.datetime), None
+    if selection.bbox_crs != grids.LOCAL:
+        region = Region.parse(selection.bbox, selection.bbox_crs)
+    west, south, east, north = region.search_box if region else (-180.0, -90.0, 180.0, 90.0)
+    start, end = (period.start, period.end) if period else (None, None)
+    return Watch(collection, [], [], west, south, east, north, start, end)
 
 
 def item(key: Key, mark: str, read: Sequence[Item], ground: shapely.Geometry, **parts: Any) -> Item:

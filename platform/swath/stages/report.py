@@ -22,6 +22,7 @@ class Picture(NamedTuple):
     title: str
     asset: Json
     legend: Sequence[Category] = ()
+    gallery: str = ""  # the heading under which it is one of many small ones
 
 
 @contextmanager

@@ -24,7 +24,7 @@ _SPLITS = {
     "test": "Test: the model did not learn from this reference here",
     "includes training": "The model learnt from some of this reference, so these scores flatter it",
 }
-OVERALL = ("overall_accuracy", "macro_f1", "mean_iou", "kappa")
+OVERALL = ("overall_accuracy", "macro_precision", "macro_recall", "macro_f1", "mean_iou", "kappa")
 PER_CLASS = ("precision", "recall", "f1", "iou", "support")
 
 

@@ -26,6 +26,11 @@ def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
+def class_key(name: str) -> str:
+    """For the names of folders: `Leaf_Mold` and `leaf mold` are one class."""
+    return name_key(name.replace("_", " ").replace("-", " "))
+
+
 def code_for(name: str, taken: Container[int]) -> int:
     """A code that depends on the name alone, unless another class has that one."""
     return next(code for code in _candidates(name) if code not in taken)

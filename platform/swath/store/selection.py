@@ -12,6 +12,7 @@ from swath_catalog.times import Period
 _REMEDY = {
     "labels": "Ingest labels with --kind labels.",
     "remote": "Ingest them again without --index-only.",
+    "diagnosis": "They come from `swath predict`.",
     "map": "Maps come from `swath predict`.",
 }
 

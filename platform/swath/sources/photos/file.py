@@ -16,6 +16,7 @@ from swath.sources.dates import Dating
 from swath.sources.files import Source
 from swath.sources.photos import pixels
 from swath.sources.photos.exif import Shot
+from swath.sources.photos.folders import Label
 from swath.store import arrays, assets, photos
 from swath.store.footprint import Region
 from swath.store.grids import LONLAT
@@ -38,6 +39,8 @@ class PhotoFile:
     dating: Dating
     wanted: bool  # whether it lies in --bbox
     unused: frozenset[str]  # options that were given and mean nothing for a photo
+    labelled: bool  # whether its folder is to give it a class
+    label: Label | None = None
 
     @property
     def path(self) -> Path:
@@ -50,7 +53,12 @@ class PhotoFile:
     @property
     def fingerprint(self) -> str:
         when = None if self.dating.origin == "file" else self.dating.record()
-        return fingerprint("ingest-photo", _VERSION, when, self.source.checksum)
+        return fingerprint(
+            "ingest-photo",
+            _VERSION,
+            [when, self.label] if self.label else when,
+            self.source.checksum,
+        )
 
     def record(self) -> Json:
         return self.source.record() | self.dating.record() | {"taken": self.shot.taken}
@@ -66,6 +74,7 @@ def probe(path: Path, settings: options.Ingest, known: Mapping[str, str]) -> Pho
         _dating(path, shot, settings.datetime),
         wanted=not region or _inside(shot, region),
         unused=frozenset(settings.model_dump(exclude=_OPTIONS, exclude_defaults=True)),
+        labelled=settings.kind == "labels",
     )
 
 
@@ -82,6 +91,7 @@ def write(root: Path, key: Key, copies: Sequence[PhotoFile], current: Item | Non
             "swath:altitude": file.shot.altitude,
             "swath:camera": file.shot.camera or None,
             "swath:clock": _clock(file),
+            **dict(zip(("swath:label", "swath:subset"), file.label or (), strict=False)),
         }
         properties = {
             **assets.SOFTWARE,

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 
-from swath.jobs import Job, Plan, SourceError
+from swath.jobs import Failure, Job, Plan, SourceError
 from swath.sources.dates import Dating
-from swath.sources.photos import pixels
+from swath.sources.photos import folders, pixels
 from swath.sources.photos.file import PhotoFile, probe, write
+from swath.sources.photos.folders import Label
 from swath.store import photos
+from swath.store.classes import class_key
 from swath_catalog.item import Item, Json, Key
 
 __all__ = ["plan", "probe"]
@@ -25,6 +27,8 @@ def plan(
     root: Path, collection: str, found: Sequence[PhotoFile], current: Sequence[Item], result: Plan
 ) -> None:
     result.notes += _notes(found)
+    if found and found[0].labelled:
+        found = _labelled(found, current, result)
     by_content: dict[str, list[PhotoFile]] = defaultdict(list)
     # Of several copies the first gives the title: `a.jpg` rather than `a (1).jpg`.
     for file in sorted(found, key=lambda it: (it.dating.origin == "file", len(it.path.name))):
@@ -42,6 +46,8 @@ def plan(
         item = stored.get(checksum)
         if item and item.properties["swath:dated_by"] == "name":
             copies = [_dated_as(item, file) for file in copies]
+        if not (copies := _agreed(copies, item, result)):
+            continue
         if item and item.fingerprint == copies[0].fingerprint:
             result.unchanged.append(item)
             continue
@@ -54,6 +60,44 @@ def plan(
         taken.add(name := item.id if item else _new_id(copies[0], taken))
         work = partial(write, root, Key(collection, name), copies, item)
         result.jobs.append(Job(name, work, exclusive=copies[0].picture.large))
+
+
+def _labelled(found: Sequence[PhotoFile], current: Sequence[Item], result: Plan) -> list[PhotoFile]:
+    labels = folders.labels([file.path for file in found])
+    known = {item.properties.get("swath:label") for item in current}
+    # One folder alone is more likely a mistake than a class, unless the class is there already.
+    if len(set(labels)) == 1 and labels[0] and not (labels[0].subset or labels[0].name in known):
+        result.failed.append(
+            Failure(
+                str(found[0].path.parent),
+                "Labelled photos need a subfolder for each class, and all of these lie in one. "
+                "Name the folder that holds the class folders, or leave out --kind labels.",
+            )
+        )
+        return []
+    pairs = list(zip(found, labels, strict=True))
+    message = "It lies in no class folder. Move it into one."
+    result.failed += [Failure(file.source.label, message) for file, label in pairs if not label]
+    counts = sorted(Counter(label.name for label in labels if label).items())
+    listed = ", ".join(f"{name} ({count})" for name, count in counts[:30])
+    result.notes += [f"Classes: {listed}{' and more' * bool(counts[30:])}."] if counts else []
+    return [replace(file, label=label) for file, label in pairs if label]
+
+
+def _agreed(copies: list[PhotoFile], item: Item | None, result: Plan) -> list[PhotoFile]:
+    """Copies of one photo with one label, or none of them if their classes differ."""
+    if not (labels := {file.label for file in copies if file.label}):
+        if not item or "swath:label" not in item.properties:
+            return copies
+        labels = {Label(item.properties["swath:label"], item.properties.get("swath:subset"))}
+    if len({class_key(label.name) for label in labels}) > 1:
+        names = " and ".join(sorted({label.name for label in labels}))
+        message = f"The same photo is in the classes {names}. Keep it in one."
+        result.failed += [Failure(file.source.label, message) for file in copies]
+        return []
+    # What is also for the test is never trained on.
+    label = min(labels, key=lambda it: (it.subset != "test", it.subset != "val", it.name))
+    return [replace(file, label=label) for file in copies]
 
 
 def _record(item: Item) -> Json:

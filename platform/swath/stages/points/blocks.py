@@ -100,9 +100,9 @@ class Blocks:
         voxel, cell = self.spec.voxel_mm, self.spec.cell
         points = self.reader.gather(sources, box.pad(GROUND_MARGIN * cell), voxel)
         origin = np.array([[box.west], [box.south], [np.median(points.xyz[2])]]) // voxel * voxel
-        frame = _Frame(origin, Relief.of((points.xyz - origin).astype(np.float32), cell))
-        near = points.take(np.flatnonzero(box.pad(MARGIN * cell).holds(points.xyz)))
-        return frame, *frame.inputs(near, self.spec)
+        near = np.flatnonzero(box.pad(MARGIN * cell).holds(points.xyz))
+        frame = _Frame(origin, Relief.of((points.xyz - origin).astype(np.float32), cell, near))
+        return frame, *frame.inputs(points.take(near), self.spec)
 
 
 def _batches(source: Source, spec: Spec, where: torch.device) -> Iterator[list[Box]]:

@@ -25,6 +25,7 @@ class Roles:
     ground: list[int]
     water: list[int]
     bridge: list[int]
+    building: list[int]
 
 
 def dig(points: Points, ground: Array, roles: Roles, rng: np.random.Generator) -> bool:
@@ -37,13 +38,13 @@ def dig(points: Points, ground: Array, roles: Roles, rng: np.random.Generator) -
         return False
     if work == "field" and roles.water:  # which is as bare as a lake, and not quite as level
         x, y, z = points.xyz
-        _pave(points, np.ones(len(z), bool), roles.ground[0])
+        pave(points, np.ones(len(z), bool), roles.ground[0])
         z[:] = x * rng.normal(0, 0.02) + _meander(y, rng) * rng.uniform(0, 100)
         z += rng.normal(0, rng.uniform(5, 60), len(z))
         return True
     if work == "streets":  # which cut large buildings into houses, and woods into hedges
         spacing, width = rng.uniform([[12], [4]], [[24], [9]], (2, 2))[:, :, None] * MM
-        paved = _pave(points, (points.xyz[:2] % spacing < width).any(axis=0), roles.ground[0])
+        paved = pave(points, (points.xyz[:2] % spacing < width).any(axis=0), roles.ground[0])
         points.xyz[2] -= ground
         points.xyz[2, paved] = rng.normal(50, rng.uniform(5, 40), paved.sum())
         return True
@@ -72,7 +73,7 @@ def _span(points: Points, roles: Roles, rng: np.random.Generator) -> None:
     # Things in the valley would be torn by its sides, unless they are small.
     labels[(inward > 0) & (z > rng.uniform(0, 15) * MM)] = ABSENT
     z -= _bank(inward, depth, rng, widest=length / 4)
-    paved = _pave(points, road, roles.ground[0])
+    paved = pave(points, road, roles.ground[0])
     z[paved] = rng.normal(0, rng.uniform(3, 25), paved.sum())
     labels[deck := paved & (inward > 0)] = roles.bridge[0]
     railing = deck & (aside > -0.4) & (rng.random(len(z)) < rng.uniform(-0.3, 0.8))
@@ -87,7 +88,7 @@ def _flood(points: Points, inland: Array, water: int, rng: np.random.Generator) 
     """Water at a height of 0, where the metres `inland` are negative."""
     (x, y, z), own = points.xyz, points.traits
     overhang = (inland > -rng.uniform(0, 4)) & (z > 2 * MM) & (own[:, MORE_RETURNS] > 0)
-    surface = _pave(points, (inland < 0) & ~overhang, water)
+    surface = pave(points, (inland < 0) & ~overhang, water)
     # Water returns only some pulses, and often none far from the scanner's track.
     returned = rng.uniform(0.1, 1.2) * np.exp(np.minimum(inland, 0) / rng.uniform(3, 60))
     points.labels[surface & (rng.random(len(z)) > returned)] = ABSENT
@@ -98,7 +99,7 @@ def _flood(points: Points, inland: Array, water: int, rng: np.random.Generator) 
     own[surface, INTENSITY] = echoes * own[surface, COLUMNS["intensity"].start]
 
 
-def _pave(points: Points, where: Array, label: int) -> Array:
+def pave(points: Points, where: Array, label: int) -> Array:
     """Leave one lone return of each pulse there, with this label. Tells which points those are."""
     own, returns = points.traits, COLUMNS["returns"]
     last = where & (own[:, MORE_RETURNS] == 0)

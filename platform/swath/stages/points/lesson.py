@@ -12,8 +12,8 @@ import numpy as np
 import shapely
 import torch
 
-from swath import options, progress
-from swath.nets import classifier, device, losses, metrics, training
+from swath import options
+from swath.nets import classifier, losses, metrics, training
 from swath.nets.ptv3 import PointTransformer
 from swath.stages import models, scoring, surveys
 from swath.stages.points import clouds, samplings, traits
@@ -27,11 +27,9 @@ from swath.store.grids import Array
 from swath.store.points import Cloud
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
-from swath_catalog.item import Input, Item, Json, Key, Watch, fingerprint
-from swath_catalog.times import Period
+from swath_catalog.item import Input, Item, Json, Key, fingerprint
 
 _VERSION = 1
-_WORLD = -180.0, -90.0, 180.0, 90.0
 _FEWEST, _FEW = 20, 1000  # points of a class: to be learnt at all, and to be learnt well
 _RATES = {"compact": 5e-3, "standard": 2e-3}
 _COVERAGE = 0.2  # of every class, that must have a trait for the model to use it
@@ -109,7 +107,7 @@ class Lesson:
                 properties=properties,
                 assets=models.save(self.root, folder, net, ()),
                 inputs=self.inputs,
-                watches=(self._watch,),
+                watches=(models.watch(self.parameters["collection"], settings),),
             )
         checkpoint.unlink(missing_ok=True)
         return Change.writing(item, self.current)
@@ -181,19 +179,8 @@ class Lesson:
             spec, groups, census, criterion, scheme.roles, settings.augment
         )
         rate = _RATES[spec.arch] * (models.FINE_TUNING if self.base else 1)
-        with progress.bar("Training", settings.epochs * task.steps) as advance:
-            history = training.fit(
-                net,
-                task,
-                epochs=settings.epochs,
-                device=device.pick(),
-                recipe=training.Recipe(rate, muon=True, clip=1.0, warm_up=0.11),
-                on_step=advance,
-                checkpoint=checkpoint,
-            )
-        if not math.isfinite(history[-1].loss):
-            checkpoint.unlink()
-            raise SwathError("Training diverged. Try another --seed, or SWATH_PRECISION=float32.")
+        recipe = training.Recipe(rate, muon=True, clip=1.0, warm_up=0.11)
+        history = models.fit(net, task, settings.epochs, recipe, checkpoint)
         # Rare classes are shown often so that they are learnt, and not so that they are expected.
         net.head.bias.data -= task.excess().to(net.head.bias.device)
         return history
@@ -204,14 +191,6 @@ class Lesson:
         marks = [mark for cloud in self.clouds for mark in clouds.marks(cloud.item)]
         own = self.settings.where_and_when() | {"clouds": marks}
         return [*(self.base.properties["swath:taught"] if self.base else ()), own]
-
-    @property
-    def _watch(self) -> Watch:
-        placed = self.region and not self.clouds[0].item.geometry.is_empty
-        west, south, east, north = self.region.search_box if self.region and placed else _WORLD
-        period = Period.parse(self.settings.datetime)
-        start, end = (period.start, period.end) if period else (None, None)
-        return Watch(self.parameters["collection"], [], [], west, south, east, north, start, end)
 
 
 def _validate(

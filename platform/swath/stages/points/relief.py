@@ -13,12 +13,14 @@ import cv2
 import numpy as np
 
 from swath.stages.points import traits
+from swath.stages.points.roughness import SIDES, Roughness
 from swath.store.grids import Array
 
 _OPENINGS = (5, 13, 33, 65)  # cells
-_PIT = 2000  # millimetres below all but one of its surroundings: a stray point
+_PATCH, _LAYERS = 8, 512  # cells along a patch, and layers of two cells in it
+_SOLID = 0.02  # of a patch's points
 _FINE = 100  # millimetres. Heights are on a linear scale below it, and a logarithmic one above.
-COUNT = 14 + traits.COUNT
+COUNT = 18 + traits.COUNT
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +31,12 @@ class Relief:
     cell: float
     layers: Array  # (layer, row, column): surfaces, the highest points, and two unevennesses
     smooth: Array
+    roughness: list[Roughness]
 
     @classmethod
-    def of(cls, xyz: Array, cell: float) -> Relief:
+    def of(cls, xyz: Array, cell: float, near: Array | slice) -> Relief:
+        """All points give the ground, and the `near` ones their roughness."""
+        rough = [Roughness.of(xyz[:, near], side * cell) for side in SIDES]
         corner, low, high = extremes(xyz, cell)
         opened = [opening(low, side) for side in _OPENINGS]
         known = np.isfinite(opened[0]) & np.isfinite(low)
@@ -44,7 +49,7 @@ class Relief:
                 cv2.GaussianBlur(it.astype(np.float32), (5, 5), 1)
                 for it in (np.where(known, ground, 0), known)
             )
-            return cls(corner, cell, np.array(surfaces + uneven), np.divide(*blurred))
+            return cls(corner, cell, np.array(surfaces + uneven), np.divide(*blurred), rough)
 
     def describe(self, xyz: Array, own: Array, voxel: float) -> Array:
         """A row of inputs for each point, given its traits."""
@@ -60,7 +65,10 @@ class Relief:
         found[7:9] *= 4  # water differs from a field by centimetres
         found[:10] = np.arcsinh(found[:10].clip(-100_000, 100_000) / _FINE) / 2
         steps = xyz / np.float32(voxel)
-        found[11:] = 2 * (steps - np.floor(steps)) - 1
+        found[11:14] = 2 * (steps - np.floor(steps)) - 1
+        found[14:16] = [it.at(xyz) for it in self.roughness]
+        found[16:] = found[14:16] > 0
+        found[14:16] -= 2 * found[16:]
         return np.hstack([found.T, own * np.float32(1 / traits.ONE)])
 
     def _between(self, places: Array) -> Array:
@@ -81,20 +89,44 @@ def ground(xyz: Array, cell: float) -> Array:
     return np.where(abs(found) < 1e9, found, xyz[2])
 
 
+def top(xyz: Array, cell: float) -> Array:
+    """The height of the highest point in each point's cell."""
+    corner, _, high = extremes(xyz, cell)
+    return high.take(_cells((xyz[:2] - corner) / np.float32(cell), high.shape))
+
+
 def extremes(xyz: Array, cell: float) -> tuple[Array, Array, Array]:
     """The grid's corner, and each cell's lowest and highest point, or an infinity."""
-    corner = np.floor(xyz[:2].min(axis=1, keepdims=True) / (4 * cell)) * np.float32(4 * cell)
+    side = np.float32(_PATCH * cell)
+    corner = np.floor(xyz[:2].min(axis=1, keepdims=True) / side) * side
     places = (xyz[:2] - corner) / np.float32(cell)
-    columns, rows = places.max(axis=1).astype(int) // 4 + 1
-    low, high = (np.full((4 * rows, 4 * columns), end, np.float32) for end in (np.inf, -np.inf))
+    columns, rows = (places.max(axis=1).astype(int) // _PATCH + 1).tolist()
+    shape = rows, columns
+    low, high = (np.full(np.multiply(shape, _PATCH), end, np.float32) for end in (np.inf, -np.inf))
     cells = _cells(places, low.shape)
-    np.minimum.at(low.reshape(-1), cells, xyz[2])
+    floor = _floor(xyz[2], patches := _cells(places / _PATCH, shape), shape, 2 * cell)
+    np.minimum.at(low.reshape(-1), cells, np.where(xyz[2] < floor.take(patches), np.inf, xyz[2]))
     np.maximum.at(high.reshape(-1), cells, xyz[2])
-    coarse = np.pad(_least(low, 4)[2::4, 2::4], 1, constant_values=np.inf)
-    around = [coarse[r : r + rows, c : c + columns] for r in range(3) for c in range(3)]
-    floor = np.sort(around, axis=0)[2].repeat(4, 0).repeat(4, 1) - _PIT * cell / 500
-    low[(low < floor) & np.isfinite(floor)] = np.inf
     return corner, low, high
+
+
+def _floor(z: Array, patches: Array, shape: tuple[int, int], layer: float) -> Array:
+    """For each patch, the height below which points are strays.
+
+    A few would drag the ground down for many metres around. They are spread thinly, so the ground
+    is in the lowest layer that has a fair share of the patch's points, as its neighbours confirm.
+    """
+    bottom = (np.median(z) // layer - _LAYERS // 2) * layer
+    layers = ((z - bottom) / layer).clip(0, _LAYERS - 1).astype(np.int32)
+    flat = np.bincount(patches * _LAYERS + layers, minlength=shape[0] * shape[1] * _LAYERS)
+    counts = flat.reshape(*shape, _LAYERS)
+    solid = counts >= np.maximum(_SOLID * counts.sum(axis=2, keepdims=True), 3)
+    own = np.where(solid.any(axis=2), solid.argmax(axis=2), np.inf)
+    padded = np.pad(own, 1, constant_values=np.inf)
+    around = [padded[r : r + shape[0], c : c + shape[1]] for r in range(3) for c in range(3)]
+    both = np.array([own, np.sort(around, axis=0)[2] - 1])
+    floor = np.where(np.isfinite(both), both, 0).max(axis=0) - 1
+    return np.where(floor > 0, bottom + floor * layer, -np.inf)
 
 
 def opening(low: Array, side: int) -> Array:

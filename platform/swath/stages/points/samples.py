@@ -29,7 +29,7 @@ _SCORED = 8192  # points of a batch that the loss is taken on
 _RARITY = 0.3  # a class is sought as often as its points to this power
 _MOST_EXCESS = 8  # that is undone. A very rare class would else never be chosen.
 _SPARSEST = 1.0  # points per cell, down to which a sample may be thinned
-_STEPS, _PER_STEP = (12, 200), 15_000  # an epoch has a step for so many labelled points
+_STEPS, _PER_STEP = (12, 200), 12_000  # an epoch has a step for so many labelled points
 
 Sample = tuple[Array, Array, float, Array]  # inputs, coordinates, their voxel, labels
 
@@ -122,6 +122,7 @@ class Samples:
             variation.vary(points, spec.cell, self.roles, rng)
         if not len(inner := np.flatnonzero((present := points.labels != ABSENT)[: len(taught)])):
             return None
-        relief, points = Relief.of(points.xyz[:, present], spec.cell), points.take(inner)
+        relief = Relief.of(points.xyz[:, present], spec.cell, slice(len(inner)))
+        points = points.take(inner)
         inputs = relief.describe(points.xyz, points.traits, spec.voxel_mm)
         return inputs, points.xyz, spec.voxel_mm, np.where(taught[inner], points.labels, UNLABELLED)

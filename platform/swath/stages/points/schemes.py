@@ -42,7 +42,7 @@ _NATURAL = {
     "50555C": ("road surface", "road"),
     "8E5EA8": ("bridge deck", "bridge"),
 }
-_ROLES = ("ground|land|terrain|road( surface)?", "water", "bridge( deck)?")
+_ROLES = ("ground|land|terrain|road( surface)?", "water", "bridge( deck)?", "(building|house)s?")
 _VIRTUAL = Category(66, "66", "")  # points that Lidar HD adds, as under bridges
 _FORM = "Each line is a class and its codes, as in `vegetation: [5, 3, 4]`."
 

@@ -1,0 +1,1 @@
+"""Diagnosing leaves from photos."""
