@@ -36,9 +36,13 @@ def test_codes_interleave_the_bits_of_the_coordinates(points, block):
     assert voxels.transposed(codes).tolist() == swapped
 
 
+@pytest.mark.parametrize("narrow", [0, 9999])
 @pytest.mark.parametrize("kernel", [3, 5])
 @pytest.mark.parametrize(("share", "start"), [(0, 0), (0.05, 0), (0.4, 87_380), (1, 2**17 - 3)])
-def test_the_sparse_convolution_is_conv3d_on_the_occupied_voxels(kernel, share, start, monkeypatch):
+def test_the_sparse_convolution_is_conv3d_on_the_occupied_voxels(
+    narrow, kernel, share, start, monkeypatch
+):
+    monkeypatch.setattr(sparse, "_NARROW", narrow)
     monkeypatch.setattr(sparse, "_PIECE", {"cpu": 1})
     places, level = occupied(kernel, share=share, start=start)
     layer = sparse.Convolution(3, 4, kernel).double()

@@ -204,6 +204,7 @@ def test_truth_in_other_files_and_codes_is_matched_by_place(ws, tmp_path):
 def test_scores_on_the_training_clouds_say_so(ws):
     ws.train("points", "new", name="west", from_model="m", epochs=1, **WEST)
     ws.predict("west", "new", to="o")
+    assert not any(model.stale for model in ws.search("models"))
     east = WEST | {"bbox": (make.LEFT + 46, make.TOP, make.LEFT + 90, make.TOP + 90)}
     found = [ws.evaluate("o", truth="new", **box).items[0] for box in ({}, east)]
     assert [item.properties["swath:split"] for item in found] == ["includes training", "test"]

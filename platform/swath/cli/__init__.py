@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from swath.cli import data, models, queries
+from swath.cli import data, models, queries, training
 from swath_catalog.errors import SwathError
 
 app = typer.Typer(
@@ -56,7 +56,7 @@ for _command in (
     *(models.terrain, models.predict, models.evaluate, models.parcels, data.export),
 ):
     app.command()(_command)
-app.add_typer(models.train, name="train")
+app.add_typer(training.train, name="train")
 for _plugin in entry_points(group="swath.commands"):
     app.command(_plugin.name)(_plugin.load())
 

@@ -31,6 +31,11 @@ Datetime = Annotated[
     typer.Option(metavar="A/B", help="Only this period: 2019, 2019-04/2019-09, 2019-04-15/.."),
 ]
 Ignore = Annotated[str | None, typer.Option(metavar="1,9", help="Class codes to leave out.")]
+Sar = Annotated[str | None, typer.Option(metavar="NAME", help="The collection of SAR scenes.")]
+Classes = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="For clouds: classes and their codes, or asprs or rural."),
+]
 
 
 def workspace(context: typer.Context) -> Workspace:

@@ -11,6 +11,7 @@ from torch import nn
 # Values gathered at a time: what a CPU's cache holds, or what keeps a GPU busy.
 _PIECE = {"cpu": 1 << 20}
 _LARGE_PIECE = 1 << 28
+_NARROW = 1000  # values around a voxel
 _FEWEST_ROWS = 512  # or reading the weights would take longer than using them
 
 
@@ -41,6 +42,8 @@ class _Convolve(torch.autograd.Function):
         context: Any, features: torch.Tensor, weight: torch.Tensor, neighbours: torch.Tensor
     ) -> torch.Tensor:
         context.save_for_backward(features, weight, neighbours)
+        if _is_wasteful(features, neighbours):
+            return _by_tap(features, weight, neighbours)
         found, flat = features.new_empty(len(features), weight.shape[2]), weight.flatten(0, 1)
         for rows, gathered in _gathered(features, neighbours):
             torch.mm(gathered, flat, out=found[rows])
@@ -58,6 +61,21 @@ class _Convolve(torch.autograd.Function):
             torch.mm(gathered, mirrored, out=of_features[rows])
             of_weight += features[rows].T @ gathered
         return of_features, of_weight.view(inputs, taps, -1).transpose(0, 1).flip(0), None
+
+
+def _is_wasteful(features: torch.Tensor, neighbours: torch.Tensor) -> bool:
+    """Whether multiplying the empty taps takes longer than sorting them out."""
+    slow = features.is_cpu and features.dtype != torch.bfloat16
+    return slow and neighbours.shape[1] * features.shape[1] > _NARROW
+
+
+def _by_tap(features: torch.Tensor, weight: torch.Tensor, neighbours: torch.Tensor) -> torch.Tensor:
+    found = features.new_zeros(len(features), weight.shape[2])
+    for matrix, others in zip(weight, neighbours.T.contiguous(), strict=True):
+        rows = (others < len(features)).nonzero()[:, 0]
+        product = features.index_select(0, others[rows]) @ matrix
+        found.scatter_add_(0, rows[:, None].expand_as(product), product)
+    return found
 
 
 def _gathered(

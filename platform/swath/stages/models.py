@@ -16,7 +16,7 @@ from swath import options, progress
 from swath.jobs import Plan
 from swath.nets import device, training
 from swath.nets.training import Epoch
-from swath.store import assets, grids
+from swath.store import assets
 from swath.store.bands import Category
 from swath.store.classes import unite
 from swath.store.footprint import Region
@@ -101,9 +101,8 @@ def fit(
 
 def watch(collection: str, selection: options.Selection) -> Watch:
     """For any cloud or photo that the selection would take."""
-    period, region = Period.parse(selection.datetime), None
-    if selection.bbox_crs != grids.LOCAL:
-        region = Region.parse(selection.bbox, selection.bbox_crs)
+    period = Period.parse(selection.datetime)
+    region = Region.parse(selection.bbox, selection.bbox_crs)
     west, south, east, north = region.search_box if region else (-180.0, -90.0, 180.0, 90.0)
     start, end = (period.start, period.end) if period else (None, None)
     return Watch(collection, [], [], west, south, east, north, start, end)

@@ -55,7 +55,7 @@ def draw_raster(layers: Mapping[str, Layer], path: Path) -> None:
 def draw_cloud(sample: Array, path: Path, classes: Sequence[Category] = ()) -> None:
     """Heights or `classes` from above, of a sample of the points as rows of x, y, z and class."""
     x, y, z, codes = sample
-    side = int(np.clip(len(x) ** 0.5 / 2.5, 16, SIDE - 1))
+    side = int(np.clip(len(x) ** 0.5 / (1.7 if classes else 2.5), 16, SIDE - 1))
     cell = max(np.ptp(x), np.ptp(y)) / side or 1
     rows, cols = ((y.max() - y) / cell).astype(int), ((x - x.min()) / cell).astype(int)
     top = np.full((rows.max() + 1, cols.max() + 1), -np.inf)

@@ -107,7 +107,10 @@ class Lesson:
                 properties=properties,
                 assets=models.save(self.root, folder, net, ()),
                 inputs=self.inputs,
-                watches=(models.watch(self.parameters["collection"], settings),),
+                # A cloud may meet a box and yet have no point in it.
+                watches=()
+                if self.region
+                else (models.watch(self.parameters["collection"], settings),),
             )
         checkpoint.unlink(missing_ok=True)
         return Change.writing(item, self.current)
