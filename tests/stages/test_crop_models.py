@@ -83,7 +83,7 @@ def test_fine_tuning_starts_from_the_model_and_takes_new_classes(farm, tmp_path,
     assert ("models", "cnn", "base") in {(*read[:2], read.role) for read in model.inputs}
     farm.predict("tuned", "far", to="out")
     assert accuracy(farm, "out", truth) > 0.93
-    monkeypatch.setattr("swath.stages.crops.fitting._FINE_TUNING", 1e-9)
+    monkeypatch.setattr("swath.stages.models.FINE_TUNING", 1e-9)
     (still,) = farm.train("crops", "far", name="still", **settings | {"epochs": 1}).items
     old, new = (models.weights(farm.root, it) for it in (models.find(farm.catalog, "cnn"), still))
     np.testing.assert_allclose(new["head.weight"][1:], old["head.weight"].flip(0), atol=1e-6)

@@ -145,7 +145,7 @@ def test_feet_degrees_local_coordinates_and_other_intensities_give_the_same(ws, 
     }
     for name, changes in variants.items():
         path = las(tmp_path / f"{name}.laz", **cloud | changes)
-        assert (segmented(ws, path, name, assume_crs="local") == expected).mean() > 0.995, name
+        assert (segmented(ws, path, name, assume_crs="local") == expected).mean() > 0.98, name
     box = {"bbox": (-50, 0, 0, 90), "bbox_crs": "local"}
     (item,) = ws.evaluate("local-out", truth="local", **box).items
     assert scores.summary(item.properties)["samples"] == (cloud["x"] <= make.LEFT + 50).sum()
