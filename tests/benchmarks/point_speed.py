@@ -46,8 +46,13 @@ def standard(precision):
 def store_to_store(ws, collection, title, repeats=2):
     points = sum(item.properties["pc:count"] for item in ws.search(collection))
     names = (f"{collection}-{number}" for number in count())
-    yield title, points, best(lambda: ws.predict("m", collection, to=next(names)), repeats), ""
-    line = "-w", ws.root, "predict", "m", "-c", collection, "--to"
+    yield (
+        title,
+        points,
+        best(lambda: ws.predict("default", collection, to=next(names)), repeats),
+        "",
+    )
+    line = "-w", ws.root, "predict", "default", "-c", collection, "--to"
     yield (
         "the same by the command line",
         points,
@@ -59,7 +64,7 @@ def store_to_store(ws, collection, title, repeats=2):
 def large(ws, millions):
     ws.ingest(inputs.cloud("large.laz", millions * 10**6), "large")
     start = time.perf_counter()
-    peak = peak_megabytes("-w", ws.root, "predict", "m", "-c", "large", "--to", "large-0")
+    peak = peak_megabytes("-w", ws.root, "predict", "default", "-c", "large", "--to", "large-0")
     return (
         "one synthetic survey, by the command line",
         millions * 10**6,
@@ -75,7 +80,7 @@ if __name__ == "__main__":
         ws = swath.open("workspace")
         ws.ingest(LABELLED / "train", "dense")
         ws.ingest(LABELLED / "thinned", "sparse")
-        ws.train("points", "dense", name="m", classes=LABELLED / "classes.yaml", epochs=1)
+        ws.train("points", "dense", name="default", classes=LABELLED / "classes.yaml", epochs=1)
         rows += store_to_store(ws, "dense", "default, 11 tiles of Lidar HD")
         rows += store_to_store(ws, "sparse", "default, 3 tiles thinned to 0.3 points per m²", 1)
         if millions := int(next(iter(sys.argv[1:]), 50)):
