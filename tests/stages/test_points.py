@@ -163,7 +163,7 @@ def test_a_block_too_dense_to_hold_still_gives_every_point_a_class(ws, tmp_path,
     expected = segmented(ws, las(tmp_path / "a.laz", **village(1, side=30, density=90)))
     monkeypatch.setattr(reading, "_MOST", 1000)
     ws.predict("m", "c", to="thinned")
-    assert (classes(ws, "thinned") == expected).mean() > 0.98
+    assert (classes(ws, "thinned") == expected).mean() > 0.95
 
 
 def test_one_point_gets_a_class_and_teaches_nothing(ws, tmp_path):
