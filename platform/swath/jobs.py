@@ -56,6 +56,11 @@ class PartialError(SourceError):
         self.args, self.errors, self.rest = (errors, rest), errors, rest
 
 
+def first_few(names: Sequence[str]) -> str:
+    """For a report's notes."""
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+
 @dataclass(slots=True)
 class Report:
     """What a step did."""

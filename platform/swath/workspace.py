@@ -226,11 +226,7 @@ class Workspace:
         from swath import options
 
         checked = options.Evaluate.of(**settings)
-        items = self.catalog.current(output)
-        stage = "restore" if any("swath:filled" in it.properties for it in items) else "crops"
-        stage = {"points": "points", "diagnosis": "leaves"}.get(
-            items[0].kind if items else "", stage
-        )
+        stage = _maker(self.catalog.current(output))
         if stage != "points":
             checked.refuse(f"'{output}' holds no clouds", "classes")
         plan = _planner(stage, "evaluate")
@@ -277,6 +273,13 @@ class Workspace:
         from swath import jobs
 
         return jobs.execute(self.catalog, planner, self.runner or jobs.run_here, description)
+
+
+def _maker(outputs: Sequence[Item]) -> str:
+    """The stage whose outputs these are."""
+    if outputs and (stage := {"points": "points", "diagnosis": "leaves"}.get(outputs[0].kind)):
+        return stage
+    return "restore" if any("swath:filled" in it.properties for it in outputs) else "crops"
 
 
 def _planner(stage: str, step: str) -> Callable[..., Plan]:

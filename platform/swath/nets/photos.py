@@ -66,16 +66,16 @@ class PhotoClassifier(nn.Module):
                 module.training = mode and own[0].requires_grad
         return self
 
-    def remember(self, textures: torch.Tensor) -> torch.Tensor:
-        """Gives how strange each would have been, had it not been among them."""
+    def cross_validated(self, textures: torch.Tensor) -> torch.Tensor:
+        """Remember them, and tell how strange each would have been, had it been left out."""
         folds, found = torch.arange(len(textures)) % _FOLDS, []
         for fold in range(_FOLDS):
-            self._fit(textures[folds != fold])
+            self.remember(textures[folds != fold])
             found.append(self.strangeness(textures[folds == fold]))
-        self._fit(textures)
+        self.remember(textures)
         return torch.cat(found)
 
-    def _fit(self, textures: torch.Tensor) -> None:
+    def remember(self, textures: torch.Tensor) -> None:
         self.usual = textures.mean(0)
         centred = (textures - self.usual).double()
         spread = centred.square().mean(0).sqrt() + 1e-3 * textures.std(correction=0) + 1e-9

@@ -20,7 +20,6 @@ class Convolution(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
         super().__init__()
-        self.kernel = kernel
         # About a third of the taps meet a voxel.
         scale = (inputs * kernel**3 / 3) ** -0.5
         self.weight = nn.Parameter(torch.randn(kernel**3, inputs, outputs) * scale)

@@ -70,8 +70,8 @@ def inherit(root: Path, start: Item, net: torch.nn.Module, classes: Sequence[Cat
     codes = (recoding[category.value] for category in classes)
     shared = {ours: theirs[code] for ours, code in enumerate(codes) if code in theirs}
     head = {name: own.clone() for name, own in net.state_dict().items() if name.startswith("head.")}
-    for name, rows in head.items():
-        rows[list(shared)] = found[name][list(shared.values())]
+    for name, own in head.items():
+        own[list(shared)] = found[name][list(shared.values())]
     net.load_state_dict(found | head | {"temperature": torch.ones(())})
 
 
@@ -170,6 +170,11 @@ def tensor(size: int, axis: str = "channel") -> Json:
         "dim_order": ["batch", axis, "height", "width"],
         "data_type": "float32",
     }
+
+
+def rows(row: str, size: int, axis: str) -> Json:
+    """As `tensor`, for a row of values for each photo or point."""
+    return {"shape": [-1, size], "dim_order": [row, axis], "data_type": "float32"}
 
 
 def classifying(classes: Sequence[Category]) -> Json:

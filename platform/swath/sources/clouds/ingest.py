@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from swath import options
-from swath.jobs import Failure, Job, Plan
+from swath.jobs import Failure, Job, Plan, first_few
 from swath.sources.clouds import claims, cloud_writer, las
 from swath.sources.clouds import file as cloud_file
 from swath.sources.clouds.file import CloudFile
@@ -112,5 +112,4 @@ def _filters(file: CloudFile, stored: Sequence[Item], result: Plan) -> Filters |
 
 
 def _names(paths: Sequence[Path]) -> str:
-    more = f" and {len(paths) - 3} more" if paths[3:] else ""
-    return ", ".join(path.name for path in paths[:3]) + more
+    return first_few([path.name for path in paths])

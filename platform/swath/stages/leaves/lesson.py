@@ -94,11 +94,7 @@ class Lesson:
         size = self.viewer.size
         source = {"name": "photo", "bands": ["red", "green", "blue"], "input": models.tensor(3)}
         source["input"]["shape"][2:] = size, size  # type: ignore[index]
-        result = {
-            "shape": [-1, len(classes)],
-            "dim_order": ["batch", "class"],
-            "data_type": "float32",
-        }
+        result = models.rows("batch", len(classes), "class")
         output = models.classifying(classes) | {"tasks": ["classification"], "result": result}
         properties = {
             **scores,
@@ -210,7 +206,7 @@ class Lesson:
         )
         with progress.bar("Calibrating", len(photos)) as advance:
             _, textures, coloured = replace(self.viewer, turns=1).outputs(net, photos, advance)
-        distances = [net.remember(textures[:count]), net.strangeness(textures[count:])]
+        distances = [net.cross_validated(textures[:count]), net.strangeness(textures[count:])]
         net.remember(textures)
         return {
             "swath:strangest": _TOLERANCE

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
 from swath import options, progress
-from swath.jobs import Job, PartialError, Plan, SourceError
+from swath.jobs import Job, PartialError, Plan, SourceError, first_few
 from swath.nets.photos import PhotoClassifier
 from swath.stages import models
 from swath.stages.leaves import backbones, subsets
@@ -17,7 +17,7 @@ from swath.store.footprint import Region
 from swath_catalog.catalog import Catalog
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
-from swath_catalog.item import EVALUATIONS, MODELS, Input, Item, Json, check_name, fingerprint
+from swath_catalog.item import EVALUATIONS, MODELS, Input, Item, Json, Key, check_name, fingerprint
 from swath_catalog.times import Period
 
 UNCERTAIN = "uncertain"
@@ -49,7 +49,7 @@ def plan(
             due.append(photo)
     for some in (due[at : at + _TOGETHER] for at in range(0, len(due), _TOGETHER)):
         expect = {item.key: item.fingerprint for it in some if (item := stored.get(it.id))}
-        work = partial(diagnoser.write, some, Change(expect=expect))
+        work = partial(diagnoser.write, some, expect)
         result.jobs.append(Job(f"{len(some)} photos from {some[0].id}", work, exclusive=True))
     return result
 
@@ -58,11 +58,7 @@ def _review(items: Sequence[Item]) -> list[str]:
     titles: dict[str, list[str]] = {}
     for fields in (item.properties for item in items if item.properties["swath:uncertain"]):
         titles.setdefault(fields["swath:reason"], []).append(fields["title"])
-    return [
-        f"Uncertain, as {reason}: {', '.join(own[:3])}"
-        + f" and {len(own) - 3} more" * bool(own[3:])
-        for reason, own in titles.items()
-    ]
+    return [f"Uncertain, as {reason}: {first_few(own)}" for reason, own in titles.items()]
 
 
 @dataclass(frozen=True)
@@ -88,9 +84,9 @@ class Diagnoser:
     def fingerprint(self, photo: Item) -> str:
         return fingerprint("predict-leaves", _VERSION, None, self.inputs(photo))
 
-    def write(self, photos: Sequence[Item], planned: Change) -> Change:
+    def write(self, photos: Sequence[Item], expect: Mapping[Key, str]) -> Change:
         try:
-            return Change(list(self._items(photos)), expect=planned.expect)
+            return Change(list(self._items(photos)), expect=expect)
         except SourceError:  # one at a time, to find all that are damaged
             items, errors = list[Item](), []
             for photo in photos:
@@ -98,7 +94,7 @@ class Diagnoser:
                     items += self._items([photo])
                 except SourceError as error:
                     errors.append(error)
-            raise PartialError(errors, Change(items, expect=planned.expect)) from None
+            raise PartialError(errors, Change(items, expect=expect)) from None
 
     def _items(self, photos: Sequence[Item]) -> Iterator[Item]:
         from swath.stages.leaves.views import Variant, Viewer

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _HELD_OUT = 0.08
 _MOST_PLOTS = 60  # that are held out
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Census:
     """A row for each square of each cloud."""
 
@@ -65,8 +66,12 @@ class Census:
             Box.cell(column, row, _PLOT) for column, row in np.unique(squares.T, axis=0).tolist()
         ]
 
+    @cached_property
+    def _taught_squares(self) -> Array:
+        return hashed(self.squares[:, self.taught])
+
     def teaches(self, points: Points) -> Array:
         """Which of them lie in squares that are learnt from."""
         first, groups = distinct(squares := np.floor(points.xyz[:2] / SIDE).astype(np.int64))
-        inside = np.isin(hashed(squares[:, first]), hashed(self.squares[:, self.taught]))
+        inside = np.isin(hashed(squares[:, first]), self._taught_squares)
         return inside[groups]

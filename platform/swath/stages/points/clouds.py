@@ -8,6 +8,7 @@ import numpy as np
 import shapely
 
 from swath import options
+from swath.jobs import first_few
 from swath.stages import surveys
 from swath.store import axes, grids, point_stream, selection
 from swath.store.footprint import Region, lonlat
@@ -57,8 +58,7 @@ def around(clouds: Sequence[Item], among: Sequence[Item], reach: float) -> list[
 
 def titles(clouds: Iterable[Item]) -> str:
     """Users know clouds by their files."""
-    names = [title(item) for item in clouds]
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+    return first_few([title(item) for item in clouds])
 
 
 def title(cloud: Item) -> str:

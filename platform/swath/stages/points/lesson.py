@@ -94,8 +94,14 @@ class Lesson:
             properties |= scoring.score_fields(
                 matrix, classes, model=self.key.id, split="validation", unit="points"
             )
-        source = {"name": "points", "bands": [], "input": _tensor(spec.channels, "channel")}
-        output = models.classifying(classes) | {"result": _tensor(len(classes), "class")}
+        source = {
+            "name": "points",
+            "bands": [],
+            "input": models.rows("point", spec.channels, "channel"),
+        }
+        output = models.classifying(classes) | {
+            "result": models.rows("point", len(classes), "class")
+        }
         properties |= models.mlm_fields(self.key.id, net, self.parameters, source, output)
         items = [cloud.item for cloud in self.clouds]
         with assets.fresh_folder(self.root, self.key) as folder:
@@ -215,10 +221,6 @@ def _validate(
     logits, targets = map(torch.cat, zip(*map(samples.__getitem__, sorted(samples)), strict=True))
     net.temperature.fill_(classifier.temperature(logits, targets))
     return np.sum(matrices, axis=0)
-
-
-def _tensor(size: int, axis: str) -> Json:
-    return {"shape": [-1, size], "dim_order": ["point", axis], "data_type": "float32"}
 
 
 def review(items: Sequence[Item]) -> list[str]:

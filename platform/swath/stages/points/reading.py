@@ -115,7 +115,7 @@ class Source:
         if self.lookup is not None:
             labels = self.lookup[cloud.stored("classification", span)]
         if region := region_for(self.region, cloud.crs):
-            labels[(labels >= 0) & ~self.inside(region, tile)] = UNLABELLED
+            labels[(labels >= 0) & ~region.contains(x, y, cloud.crs)] = UNLABELLED
         if not self.flagged:
             labels[(cloud.stored("withheld", span) | cloud.stored("synthetic", span)) > 0] = ABSENT
         return np.rint([*self._on_map(x, y), z * (cloud.metres[2] * MM)]), labels
