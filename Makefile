@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: env demo test lint wheel-test bench accuracy pins
+.PHONY: env servers soak demo test lint wheel-test bench accuracy pins
 
 env: .venv/.ready
 
@@ -11,7 +11,14 @@ env: .venv/.ready
 demo: env
 	$(BIN)/swath demo
 
-test: env
+# The servers that tests start, which only conda provides.
+servers: env .venv/servers/.ready
+
+.venv/servers/.ready: infra/servers.yml | .venv/.ready
+	sh infra/make-servers.sh
+	touch $@
+
+test: servers
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: env
@@ -27,10 +34,14 @@ wheel-test: env
 bench: env
 	$(BIN)/python -m tests.benchmarks.speed
 	$(BIN)/python -m tests.benchmarks.growth
+	$(BIN)/python -m tests.benchmarks.rerun_speed
 	$(BIN)/python -m tests.benchmarks.restoration_speed
 	$(BIN)/python -m tests.benchmarks.crop_speed
 	$(BIN)/python -m tests.benchmarks.point_speed
 	$(BIN)/python -m tests.benchmarks.leaf_speed
+
+soak: servers
+	SWATH_KILLS=200 $(BIN)/pytest -s tests/upkeep/test_crashes.py
 
 accuracy: env
 	$(BIN)/python -m tests.benchmarks.restoration_accuracy

@@ -8,10 +8,13 @@ import pytest
 from hypothesis import settings
 
 import swath
-from tests import make
+from tests import make, services
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have the cores between them
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 PROGRAMS = Path(sys.executable).parent
 
@@ -20,6 +23,27 @@ PROGRAMS = Path(sys.executable).parent
 def _own_settings(monkeypatch):
     for name in ("SWATH_WORKSPACE", "PREFECT_API_URL"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def _s3(tmp_path_factory):
+    with services.S3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(_s3, monkeypatch):
+    """A real S3 server, which the environment names."""
+    for name, value in _s3.settings.items():
+        monkeypatch.setenv(name, value)
+    return _s3
+
+
+@pytest.fixture(scope="session")
+def prefect(tmp_path_factory):
+    """A Prefect server of the user's own."""
+    with services.prefect(tmp_path_factory.mktemp("prefect")) as server:
+        yield server
 
 
 @pytest.fixture
@@ -56,7 +80,7 @@ def command():
 
     def run(*arguments, **keywords):
         line = [PROGRAMS / "swath", *map(str, arguments)]
-        done = subprocess.run(line, capture_output=True, text=True, **keywords)
+        done = subprocess.run(line, capture_output=True, text=True, timeout=400, **keywords)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

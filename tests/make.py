@@ -1,5 +1,6 @@
 """Small synthetic inputs."""
 
+import json
 from datetime import UTC, date, datetime, timedelta
 
 import laspy
@@ -127,3 +128,34 @@ def lonlat_box(left, bottom, right, top, crs=CRS):
     return pyproj.Transformer.from_crs(crs, 4326, always_xy=True).transform_bounds(
         left, bottom, right, top
     )
+
+
+def digest(ws):
+    """Each item's fingerprint, and the checksum of each of its files."""
+    found = {}
+    for item in ws.search():
+        folder = "/".join(next(iter(item.assets.values()), {"href": ""})["href"].split("/")[:3])
+        files = json.loads((ws.root / folder / "checksums.json").read_bytes()) if folder else {}
+        # Reports and their drawings say when they were made.
+        files = {name: it for name, it in files.items() if not name.endswith((".html", ".svg"))}
+        found[item.key] = item.fingerprint, files
+    return found
+
+
+def stored_files(ws, item):
+    """The checksums of its arrays or weights."""
+    files = digest(ws)[item.key][1]
+    return {name: it for name, it in files.items() if ".zarr/" in name or "weights" in name}
+
+
+def interrupt(monkeypatch, owner, name, *, after):
+    """Ctrl-C, once, when a function has returned so many times."""
+    function, calls = getattr(owner, name), []
+
+    def counted(*arguments):
+        function(*arguments)
+        calls.append(1)
+        if len(calls) == after:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(owner, name, counted)

@@ -5,30 +5,47 @@ from __future__ import annotations
 import json
 import random
 import time
-import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from arro3.core import RecordBatchReader
-from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
-from deltalake.exceptions import CommitFailedError, DeltaError
+from deltalake import (
+    CommitProperties,
+    DeltaTable,
+    PostCommitHookProperties,
+    Transaction,
+    write_deltalake,
+)
+from deltalake.exceptions import CommitFailedError
 
-from swath_catalog.catalog import FORMAT, MARKER, TABLE, Catalog
-from swath_catalog.errors import ConflictError, SwathError
+from swath_catalog import places, snapshots
+from swath_catalog.catalog import FORMAT, MARKER, Catalog
+from swath_catalog.errors import ConflictError, SwathError, TransientError
 from swath_catalog.item import Item, Json, Key
+from swath_catalog.places import Place
 from swath_catalog.table import relation, to_row
+from swath_catalog.times import TICK, utc
 
 _PATIENCE = 120  # seconds spent retrying while other writers win
-_SMALL_FILES = 24  # every query opens each file, so more than this many are merged
-_FILE_BYTES = 32 << 20
+_SMALL_FILES = 8  # every query opens each file, so more than this many are merged
+_SIZES = (1 << 20, 32 << 20)  # bytes
+_SWEEP_EVERY = 500  # commits
+_NO_TIDYING = PostCommitHookProperties(cleanup_expired_logs=False)  # it lists the whole log
+# History is rows, so Delta's own is needed only by the queries and commits under way.
+_RETENTION = {
+    "delta.logRetentionDuration": "interval 1 hours",
+    "delta.deletedFileRetentionDuration": "interval 1 hours",
+    "delta.checkpointInterval": "20",
+}
 
 _LATEST = """
-select collection, id, max(version) as version,
+select collection, id, max(version) as version, max(committed) as committed,
        arg_max_null(case when not deleted then fingerprint end, version) as fingerprint
 from _rows where id in (select unnest($ids::varchar[])) group by all
 """
+_LANDED = "select 1 from _rows where committed = $now and id in (select unnest($ids::varchar[]))"
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,16 +75,22 @@ def commit(catalog: Catalog, changes: Sequence[Change]) -> list[list[Item] | Con
 
     Gives, for each change, the items it wrote or the conflict that kept it out.
     """
-    ids = [item.id for change in changes for item in (*change.put, *change.retire)]
+    root = catalog.root
+    ids = {"ids": [item.id for change in changes for item in (*change.put, *change.retire)]}
     deadline = time.monotonic() + _PATIENCE
+    results: list[list[Item] | ConflictError] = []
+    now = None
     while True:
-        snapshot = catalog.snapshot() or _create(catalog)
-        latest = {
-            Key(row["collection"], row["id"]): (row["version"], row["fingerprint"])
-            for row in catalog.rows(snapshot, _LATEST, {"ids": ids})
-        }
+        snapshot = snapshots.load(root) or _create(root)
+        files = snapshots.of(root, snapshot)
+        # If the answer to a write is lost on the network, its repeat conflicts with itself.
+        if now and catalog.rows(_LANDED, ids | {"now": now}, files):
+            return results
+        found = catalog.rows(_LATEST, ids, files)
+        latest = {Key(r["collection"], r["id"]): (r["version"], r["fingerprint"]) for r in found}
+        # An item's versions stay in the order of their times, whichever machine's clock is behind.
+        now = max([datetime.now(UTC), *(utc(row["committed"]) + TICK for row in found)])
         rows: list[Json] = []
-        now = datetime.now(UTC)
         results = [_apply(change, latest, rows, now) for change in changes]
         if not rows:
             return results
@@ -75,13 +98,21 @@ def commit(catalog: Catalog, changes: Sequence[Change]) -> list[list[Item] | Con
         # start from the same snapshot conflict, so the check above holds when this one lands.
         guard = CommitProperties(app_transactions=[Transaction("swath", snapshot.version() + 1)])
         try:
-            write_deltalake(snapshot, relation(rows), mode="append", commit_properties=guard)
+            with snapshots.using(root):
+                write_deltalake(
+                    snapshot,
+                    relation(rows),
+                    mode="append",
+                    commit_properties=guard,
+                    post_commithook_properties=_NO_TIDYING,
+                )
         except CommitFailedError as error:
             if time.monotonic() > deadline:
-                raise SwathError(f"Cannot commit to {catalog.root}: {error}") from None
+                raise TransientError(f"Cannot commit to {root}: {error}") from None
             time.sleep(random.uniform(0, 0.05))
             continue
-        _compact(snapshot)
+        with suppress(CommitFailedError, SwathError):  # the commit stands, and a later one tidies
+            _tidy(root, snapshot)
         return results
 
 
@@ -100,23 +131,52 @@ def _apply(
     return [replace(item, version=latest[item.key][0], committed=now) for item in change.put]
 
 
-def _create(catalog: Catalog) -> DeltaTable:
-    catalog.root.mkdir(parents=True, exist_ok=True)
-    draft = catalog.root / f".{uuid.uuid4().hex}"
-    draft.write_text(json.dumps({"format": FORMAT}) + "\n")
-    draft.replace(catalog.root / MARKER)
+def _create(root: Place) -> DeltaTable:
+    places.put(root / MARKER, json.dumps({"format": FORMAT}).encode() + b"\n")
     schema = RecordBatchReader.from_stream(relation([])).schema
     try:
-        return DeltaTable.create(catalog.root / TABLE, schema, mode="ignore")
-    except DeltaError:
-        if (created_by_another := catalog.snapshot()) is None:
+        with snapshots.using(root):
+            return DeltaTable.create(
+                str(root / snapshots.TABLE),
+                schema,
+                mode="ignore",
+                configuration=_RETENTION,
+                storage_options=snapshots.storage_options(root),
+            )
+    except (CommitFailedError, SwathError):
+        if (created_by_another := snapshots.load(root)) is None:
             raise
         return created_by_another
 
 
-def _compact(snapshot: DeltaTable) -> None:
-    """Merge small files. The old ones stay on disk, so that running queries can finish."""
-    sizes = snapshot.get_add_actions().column("size_bytes").to_pylist()
-    if sum(size < _FILE_BYTES // 2 for size in sizes) > _SMALL_FILES:
-        with suppress(CommitFailedError):  # another writer merged them first
-            snapshot.optimize.compact(target_size=_FILE_BYTES)
+def compact(root: Place) -> None:
+    """Merge all small files, and delete those that were merged over an hour ago."""
+    if snapshot := snapshots.load(root):
+        with suppress(CommitFailedError), snapshots.using(root):
+            _merge(snapshot, _SIZES[-1])
+            _sweep(snapshot, full=True)
+
+
+def _tidy(root: Place, snapshot: DeltaTable) -> None:
+    """Files are merged in tiers, so that a row is rewritten only a few times."""
+    with snapshots.using(root):
+        version = snapshot.version()
+        for target in _SIZES:
+            sizes = snapshot.get_add_actions().column("size_bytes").to_pylist()
+            if (
+                sum(size < target // 2 for size in sizes)
+                > _SMALL_FILES + (target == _SIZES[-1]) * 4
+            ):
+                _merge(snapshot, target)
+        if version // _SWEEP_EVERY < (snapshot.version() + 1) // _SWEEP_EVERY:
+            _sweep(snapshot, full=False)
+
+
+def _merge(snapshot: DeltaTable, target: int) -> None:
+    """The old files stay for now, so that running queries can finish."""
+    snapshot.optimize.compact(target_size=target, post_commithook_properties=_NO_TIDYING)
+
+
+def _sweep(snapshot: DeltaTable, *, full: bool) -> None:
+    snapshot.vacuum(dry_run=False, full=full, post_commithook_properties=_NO_TIDYING)
+    snapshot.cleanup_metadata()

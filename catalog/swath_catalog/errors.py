@@ -11,3 +11,14 @@ class NotFoundError(SwathError):
 
 class ConflictError(SwathError):
     """Another writer changed an item after this change was planned."""
+
+
+class TransientError(SwathError):
+    """A fault that may pass by itself, such as an outage. The step can be run again as it is."""
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    known = isinstance(error, SwathError | OSError)
+    return str(error) if known else f"{type(error).__name__}: {error}"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from urllib.parse import quote
 
 import shapely
 
 from swath_catalog.geometry import bounds, extent
 from swath_catalog.item import Item, Json
+from swath_catalog.places import Place
 from swath_catalog.times import rfc3339
 
 VERSION = "1.1.0"
@@ -30,7 +30,7 @@ _EXTENSIONS = {  # field prefix -> extension
 }
 
 
-def item_document(item: Item, root: Path) -> Json:
+def item_document(item: Item, root: Place) -> Json:
     """The item, with its assets' paths made absolute."""
     properties: Json = {"datetime": rfc3339(item.datetime)}
     if item.end_datetime:
@@ -71,7 +71,7 @@ def item_document(item: Item, root: Path) -> Json:
     }
 
 
-def item_collection(items: Sequence[Item], root: Path) -> Json:
+def item_collection(items: Sequence[Item], root: Place) -> Json:
     return {"type": "FeatureCollection", "features": [item_document(i, root) for i in items]}
 
 

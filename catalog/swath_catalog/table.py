@@ -52,12 +52,15 @@ SCHEMA = {
 
 def relation(rows: Sequence[Json]) -> duckdb.DuckDBPyRelation:
     """Rows in the declared types. Building them in pyarrow would import pandas, which is slow."""
-    query = (
+    return views.shared().cursor().sql(query("?"), params=[json.dumps(rows, default=str)])
+
+
+def query(rows: str) -> str:
+    """Turns an SQL value, which is a JSON array, into rows."""
+    return (
         "select * replace (from_hex(geometry) as geometry) "
-        "from (select unnest(from_json_strict($rows, $schema), max_depth := 2))"
+        f"from (select unnest(from_json_strict({rows}, '{json.dumps([SCHEMA])}'), max_depth := 2))"
     )
-    values = {"rows": json.dumps(rows, default=str), "schema": json.dumps([SCHEMA])}
-    return views.shared().cursor().sql(query, params=values)
 
 
 def to_row(item: Item, *, version: int, committed: datetime, deleted: bool) -> Json:

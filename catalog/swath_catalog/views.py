@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from datetime import datetime
 from functools import cache
 
 import duckdb
@@ -10,7 +12,7 @@ import duckdb
 # Versions count up from 1, so a row is current unless the next version exists. Parquet statistics
 # make that cheap while few items have a second version.
 _BASE = """
-create temp view _rows as from read_parquet([{files}]);
+create temp view _rows as from {source};
 create temp view _current as
     from _rows r anti join (from _rows where version > 1) n
         on n.collection = r.collection and n.id = r.id and n.version = r.version + 1
@@ -144,10 +146,19 @@ shared = cache(connect)  # each query takes a cursor of it, with views of its ow
 
 
 def create(
-    connection: duckdb.DuckDBPyConnection, files: Sequence[str], *, public: bool = False
+    connection: duckdb.DuckDBPyConnection,
+    files: Sequence[str],
+    as_of: datetime | None = None,
+    *,
+    public: bool = False,
 ) -> None:
     """Define `_rows` and `_current` over these files and, if `public`, the documented views."""
-    script = _BASE.format(files=", ".join(map(_path_literal, files)))
+    source = f"read_parquet([{', '.join(map(_path_literal, files))}])"
+    if not files:
+        from swath_catalog import table
+
+        source = f"({table.query(_literal('[]'))})"
+    script = _BASE.format(source=source + (f" where committed <= '{as_of}'" if as_of else ""))
     if public:
         script += _STALE + _PUBLIC
     connection.execute(script)
@@ -155,5 +166,8 @@ def create(
 
 def _path_literal(path: str) -> str:
     # read_parquet treats *, ? and [ as patterns, and brackets make them plain characters.
-    escaped = "".join(f"[{char}]" if char in "*?[" else char for char in path)
-    return "'" + escaped.replace("'", "''") + "'"
+    return _literal(re.sub(r"[*?[]", r"[\g<0>]", path))
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from swath_catalog.item import Item
+    from swath_flows.pipeline import Where
 
 __all__ = ["run_pipeline", "run_study"]
 
 
 def run_pipeline(
     path: str | PathLike[str],
-    workspace: str | PathLike[str] | None = None,
+    workspace: Where = None,
     *,
     report: Callable[[str], None] = lambda line: None,
 ) -> None:
@@ -23,21 +24,19 @@ def run_pipeline(
 
     The flow runs against PREFECT_API_URL, or else a private server that lives as long as the run.
     """
-    import swath
     from swath_flows import pipeline, server
 
     loaded = pipeline.load(Path(path))
-    opened = swath.open(workspace or loaded.workspace)
-    loaded.check_against(opened)
+    opened = loaded.open(workspace)
     with server.connected():
-        from swath_flows import flow  # imports Prefect, which reads its settings then
+        from swath_flows import flows  # imports Prefect, which reads its settings then
 
-        flow.run(loaded, opened, report)
+        flows.run_here(loaded, opened, report)
 
 
 def run_study(
     path: str | PathLike[str],
-    workspace: str | PathLike[str] | None = None,
+    workspace: Where = None,
     *,
     report: Callable[[str], None] = lambda line: None,
 ) -> Item:

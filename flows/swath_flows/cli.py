@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -14,12 +15,43 @@ from swath.cli.common import print_report, say
 
 
 def run(
-    context: typer.Context, pipeline: Annotated[Path, typer.Argument(metavar="PIPELINE.yaml")]
+    context: typer.Context,
+    pipeline: Annotated[Path, typer.Argument(metavar="PIPELINE.yaml")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list what would run, and why.")
+    ] = False,
 ) -> None:
     """Run a pipeline file as a Prefect flow. Only what has changed is redone."""
-    from swath_flows import run_pipeline
+    from swath_flows import forecast, run_pipeline
+    from swath_flows.pipeline import load
 
-    run_pipeline(pipeline, context.obj, report=say)
+    if not dry_run:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        run_pipeline(pipeline, context.obj, report=say)
+        return
+    loaded = load(pipeline)
+    if rows := forecast.of(loaded.steps, loaded.open(context.obj)):
+        output.print_rows(["step", "would", "what", "because"], rows)
+    else:
+        say("Everything is up to date.")
+
+
+def schedule(
+    context: typer.Context,
+    pipelines: Annotated[list[Path], typer.Argument(metavar="PIPELINE.yaml...")],
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="Of the local server, without PREFECT_API_URL.")
+    ] = 4200,
+    pool: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Deploy to this work pool, whose workers then run it."),
+    ] = None,
+) -> None:
+    """Run pipeline files on their schedules, until stopped."""
+    from swath_flows import scheduling
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    scheduling.serve(pipelines, context.obj, port=port, pool=pool, report=say)
 
 
 def study(context: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
@@ -43,7 +75,7 @@ def demo(
     pipeline = prepare(folder)
     workspace = swath.open(context.obj or os.environ.get("SWATH_WORKSPACE") or folder / "workspace")
     run_pipeline(pipeline, workspace.root, report=say)
-    print(f'\nswath -w {os.path.relpath(workspace.root)} sql "{HECTARES}"\n')
+    print(f'\nswath -w {_near(workspace.root)} sql "{HECTARES}"\n')
     output.print_relation(workspace.sql(HECTARES), "table")
     scenes = workspace.search(
         "farm-scenes", filter="eo:cloud_cover > 5", datetime="2024-06/2024-08"
@@ -51,7 +83,11 @@ def demo(
     shown = [scenes[0], *workspace.search("farm-crops"), *workspace.search("farm-lidar")]
     print("\nPictures")
     for item in shown:
-        print(" ", os.path.relpath(workspace.root / item.assets["preview"]["href"]))
+        print(" ", _near(workspace.root / item.assets["preview"]["href"]))
     print("GIS files")
     for path in sorted((folder / "out").iterdir()):
         print(" ", path)
+
+
+def _near(place: object) -> str:
+    return os.path.relpath(place) if isinstance(place, Path) else str(place)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 import sys
 import threading
 
@@ -12,13 +13,14 @@ def _end_with_parent() -> None:
     os._exit(0)
 
 
-def main(port: int) -> None:
+def main(descriptor: int, *, lasting: bool) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     import uvicorn
     from prefect.server.api.server import create_app
 
-    uvicorn.run(create_app(ephemeral=True), host="127.0.0.1", port=port, log_level="error")
+    settings = uvicorn.Config(create_app(ephemeral=not lasting), log_level="error")
+    uvicorn.Server(settings).run([socket.socket(fileno=descriptor)])
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), lasting="lasting" in sys.argv)

@@ -11,12 +11,13 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from swath import progress
 from swath_catalog.errors import SwathError
 
+LOGIN = "login"
 _START_LIMIT = 300  # seconds; a busy machine migrates the new database slowly
 _QUIET = {
     "DO_NOT_TRACK": "1",
@@ -29,20 +30,28 @@ _QUIET = {
 
 
 @contextmanager
-def connected() -> Iterator[None]:
-    """Inside, flows run against PREFECT_API_URL, or else against a private server."""
+def connected(port: int | None = None) -> Iterator[str]:
+    """Inside, flows run against PREFECT_API_URL, or else against a private server. Gives its URL.
+
+    With a `port`, that server also schedules runs, has its pages, and keeps its database.
+    """
     for name, value in _QUIET.items():
         os.environ.setdefault(name, value)
     if url := os.environ.get("PREFECT_API_URL"):
         _require(url)
-        yield
+        yield url
         return
     if proxies := urllib.request.getproxies():  # a proxy cannot reach this machine's loopback
         os.environ.update(no_proxy=",".join(filter(None, [proxies.get("no"), "127.0.0.1"])))
     with ExitStack() as stack:
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="swath-prefect-")))
-        password = f"swath:{secrets.token_hex(16)}"  # other users of the machine can reach the port
-        url, process = stack.enter_context(_serving(home, password))
+        if port is None:
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="swath-prefect-")))
+        else:
+            (home := lasting_home(port)).mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not (home / LOGIN).exists():  # other users of the machine can reach the port
+            (home / LOGIN).write_text(f"swath:{secrets.token_hex(16)}")
+        password = (home / LOGIN).read_text().strip()
+        url, process = stack.enter_context(_serving(home, password, port))
         with progress.bar("Starting Prefect", None):
             from prefect import settings
 
@@ -58,13 +67,26 @@ def connected() -> Iterator[None]:
             )
             _await(url, process, home)
         stack.callback(_flush)
-        yield
+        yield url
+
+
+def lasting_home(port: int) -> Path:
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    return state / "swath" / f"prefect-{port}"
 
 
 @contextmanager
-def _serving(home: Path, password: str) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+def _serving(
+    home: Path, password: str, port: int | None = None
+) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    lasting = port is not None
+    try:
+        listener = socket.create_server(("127.0.0.1", port or 0))
+    except OSError:
+        raise SwathError(
+            f"The port {port} cannot be used. Choose another with --port, or name the Prefect "
+            "server that is on it in PREFECT_API_URL."
+        ) from None
     # None of the user's own Prefect settings apply, least of all their database.
     environment = {
         key: value for key, value in os.environ.items() if not key.startswith("PREFECT_")
@@ -72,26 +94,44 @@ def _serving(home: Path, password: str) -> Iterator[tuple[str, subprocess.Popen[
     environment |= _QUIET | {
         "PREFECT_HOME": str(home),
         "PREFECT_SERVER_API_AUTH_STRING": password,
-        "PREFECT_SERVER_UI_ENABLED": "false",
+        "PREFECT_SERVER_UI_ENABLED": str(lasting),
+        "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "5",
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     }
-    command = [sys.executable, "-m", "swath_flows.private_server", str(port)]
+    command = [
+        sys.executable,
+        "-m",
+        "swath_flows.private_server",
+        str(listener.fileno()),
+        *["lasting"] * lasting,
+    ]
     with (
+        listener,
         (home / "server.log").open("wb") as log,
         subprocess.Popen(
             command,
             cwd=home,
             env=environment,
             stdin=subprocess.PIPE,
+            pass_fds=[listener.fileno()],
             stdout=log,
             stderr=log,
             start_new_session=True,  # Ctrl-C reaches the flow, which then records its end
         ) as process,
     ):
         try:
+            port = listener.getsockname()[1]
+            listener.close()  # the server has it now
             yield f"http://127.0.0.1:{port}/api", process
         finally:
-            process.kill()  # its database is thrown away, so there is nothing to shut down
+            if lasting:  # it has the last states of tasks still to write
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(5)
+            process.kill()
 
 
 def _await(url: str, process: subprocess.Popen[bytes], home: Path) -> None:

@@ -19,20 +19,25 @@ from swath_catalog.item import EVALUATIONS, MODELS
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
-def resolve(text: str, folder: Path) -> str:
-    """Fill in `${NAME}` and `${NAME:-default}`, and count a relative path from `folder`.
-
-    A path that starts in a variable counts from the working directory, as it does in the shell.
-    """
+def fill_in(text: str) -> str:
+    """`${NAME}` and `${NAME:-default}`, from the environment."""
 
     def fill(match: re.Match[str]) -> str:
         if (value := os.environ.get(match[1]) or match[2]) is None:
             raise ValueError(f"The environment variable {match[1]} is not set.")
         return value
 
+    return _VARIABLE.sub(fill, text)
+
+
+def resolve(text: str, folder: Path) -> str:
+    """Fill in variables, and count a relative path from `folder`.
+
+    A path that starts in a variable counts from the working directory, as it does in the shell.
+    """
     leading = _VARIABLE.match(text)
     base = Path.cwd() if leading and os.environ.get(leading[1]) else folder
-    filled = _VARIABLE.sub(fill, text)
+    filled = fill_in(text)
     return filled if "://" in filled else os.path.normpath(base / Path(filled).expanduser())
 
 
@@ -76,7 +81,7 @@ class Step(options.Options):
         return {key: name for key in keys if (name := getattr(self, key, None))}
 
 
-class Ingest(Step, options.Ingest):
+class Ingest(Step, options.Ingest, options.Arriving):
     sources: Annotated[
         list[Location],
         BeforeValidator(lambda v: [v] if isinstance(v, str) else v),
@@ -98,7 +103,8 @@ class Ingest(Step, options.Ingest):
         return self.collection
 
     def run(self, workspace: Workspace) -> Report:
-        return workspace.ingest(**self.arguments())
+        # Even a run by hand pauses a moment, to see whether its newest files still grow.
+        return workspace.ingest(**({} if self.watch else {"settle": "1s"}) | self.arguments())
 
 
 class Terrain(Step, options.Terrain):

@@ -10,12 +10,13 @@ if TYPE_CHECKING:
     from os import PathLike
 
     from swath.workspace import Workspace
+    from swath_catalog.places import Place
 
 __all__ = ["SwathError", "open"]
 
 
-def open(path: str | PathLike[str] | None = None) -> Workspace:
-    """The workspace at `path`, else at SWATH_WORKSPACE, else ./workspace.
+def open(path: str | PathLike[str] | Place | None = None) -> Workspace:
+    """The workspace at a path or URL, else at SWATH_WORKSPACE, else ./workspace.
 
     The first write creates it.
     """

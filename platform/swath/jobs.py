@@ -5,33 +5,44 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
 
 from swath import progress
-from swath.store import assets, threads
+from swath.store import assets, leases, threads
+from swath_catalog import places
 from swath_catalog.catalog import Catalog
 from swath_catalog.commit import Change, check_writable, commit
-from swath_catalog.errors import ConflictError, SwathError
+from swath_catalog.errors import ConflictError, SwathError, TransientError, explain
 from swath_catalog.item import Item
+
+T = TypeVar("T")
 
 _COMMIT_EVERY = 2.0  # seconds; quick jobs share a commit
 _REPLANS = 20
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Job:
     """Writes one item, or a batch of small ones. It holds names and paths, never pixels."""
 
     name: str
     work: Callable[[], Change]
     exclusive: bool = False  # uses every core or the GPU by itself
+    network: bool = False  # runs one, and so belongs on a GPU
+    vital: bool = False  # its failure is the step's, and not that of one item among others
+    here: bool = False  # reads files that only this machine has
+    # Shares of the work that others may do first. `work` does whatever they have not.
+    parts: Sequence[Callable[[], object]] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
     source: str
     message: str
+    transient: bool = False  # whether trying again may help
 
     def __str__(self) -> str:
         return f"{self.source}: {self.message}"
@@ -40,9 +51,9 @@ class Failure:
 class SourceError(SwathError):
     """One file cannot be used. The rest of its batch goes on without it."""
 
-    def __init__(self, source: object, message: str) -> None:
-        super().__init__(str(source), message)
-        self.failure = Failure(str(source), message)
+    def __init__(self, source: object, message: str, transient: bool = False) -> None:
+        super().__init__(str(source), message, transient)
+        self.failure = Failure(str(source), message, transient)
 
     def __str__(self) -> str:
         return str(self.failure)
@@ -70,6 +81,7 @@ class Report:
     retired: list[Item] = field(default_factory=list)
     failed: list[Failure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    due: list[str] = field(default_factory=list)  # in a dry run, the jobs that would be done
 
     @property
     def items(self) -> list[Item]:
@@ -85,6 +97,7 @@ class Report:
         self.retired += later.retired
         self.failed += later.failed
         self.notes += later.notes
+        self.due += later.due
 
     def __str__(self) -> str:
         replaced = sum(item.version > 1 for item in self.written)
@@ -125,20 +138,25 @@ Planner = Callable[[set[str]], Plan]
 Runner = Callable[[Sequence[Job]], Generator[Change | SourceError]]
 
 
-def attempt(work: Callable[[], Change]) -> Change | SourceError:
+def attempt(job: Job, work: Callable[[], T]) -> T | SourceError:
+    """`work` is the job's, a part of it, or the wait for either."""
     try:
         return work()
     except SourceError as error:
         return error
+    except (SwathError, FileNotFoundError) as error:
+        if job.vital or isinstance(error, TransientError):
+            raise
+        return SourceError(job.name, explain(error))
 
 
 def run_here(jobs: Sequence[Job]) -> Generator[Change | SourceError]:
     if len(jobs) == 1 or concurrency(jobs) == 1:
-        yield from (attempt(job.work) for job in jobs)
+        yield from (attempt(job, job.work) for job in jobs)
         return
     pool = ThreadPoolExecutor(concurrency(jobs))
     try:
-        for future in as_completed([pool.submit(attempt, job.work) for job in jobs]):
+        for future in as_completed([pool.submit(attempt, job, job.work) for job in jobs]):
             yield future.result()
     finally:
         pool.shutdown(cancel_futures=True)
@@ -148,29 +166,38 @@ def concurrency(jobs: Sequence[Job]) -> int:
     return 1 if any(job.exclusive for job in jobs) else min(threads.CORES, 4)
 
 
+def preview(planner: Planner) -> Report:
+    """What `execute` would do."""
+    plan = planner(set())
+    due = [job.name for job in plan.jobs]
+    return Report([], plan.unchanged, plan.retire, plan.failed, plan.notes, due)
+
+
 def execute(catalog: Catalog, planner: Planner, runner: Runner, description: str) -> Report:
     check_writable(catalog)
-    new = not catalog.root.exists()
+    new = isinstance(catalog.root, Path) and not catalog.root.exists()
     try:
         return _execute(catalog, planner, runner, description)
     finally:
         if new:
-            with suppress(OSError):  # it goes only if nothing was written
-                catalog.root.rmdir()
+            places.remove(catalog.root, [])  # it goes only if nothing was written
 
 
 def _execute(catalog: Catalog, planner: Planner, runner: Runner, description: str) -> Report:
     report = Report()
     conflicts = 0
     while True:
-        plan = planner({failure.source for failure in report.failed})
+        plan = planner(failed := {failure.source for failure in report.failed})
         report.failed += plan.failed
         failures = len(report.failed)
         conflict = None
-        retiring = [Change(retire=plan.retire)] if plan.retire else []
-        if plan.jobs:
-            with closing(runner(plan.jobs)) as outcomes:
-                for changes in _batches(outcomes, report, description, len(plan.jobs)):
+        due = [job for job in plan.jobs if job.name not in failed]
+        # What a failed job was to take the place of stays.
+        retiring = [Change(retire=plan.retire)] if plan.retire and due == plan.jobs else []
+        if due:
+            with leases.held(catalog.root) as lease, closing(runner(due)) as outcomes:
+                for changes in _batches(outcomes, report, description, len(due)):
+                    lease.renew()
                     conflict = _commit(catalog, retiring + changes, report) or conflict
                     retiring = []
         elif retiring:

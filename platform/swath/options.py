@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from datetime import date
+import re
+from datetime import date, timedelta
 from difflib import get_close_matches
 from functools import partial
 from typing import Annotated, Any, Literal, Self
@@ -98,6 +99,22 @@ def _odd(value: int) -> int:
     return value
 
 
+def _duration(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        return value
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([a-z]+)", text := str(value).strip().lower())
+    units = (it for it in _UNITS if found and it.startswith(found[2]))
+    if found and (unit := next(units, None)) and float(found[1]) * _UNITS[unit] < 1e10:
+        return timedelta(seconds=float(found[1]) * _UNITS[unit])
+    if text == "0":
+        return timedelta(0)
+    raise ValueError(f"'{value}' is not a length of time. Write it as 30s, 10m, 6h or 7d.")
+
+
+_UNITS = {"seconds": 1, "secs": 1, "minutes": 60, "mins": 60, "hours": 3600, "days": 86_400}
+_UNITS["weeks"] = 7 * _UNITS["days"]
+
+Duration = Annotated[timedelta, BeforeValidator(_duration), Field(ge=timedelta(0))]
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Listed = BeforeValidator(_split)
 Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Listed]
@@ -149,6 +166,21 @@ class Options(BaseModel):
                 message = f"{message}, not {mistake['input']!r}."
             lines.append((mistake["loc"], message))
         return lines
+
+
+class Arriving(Options):
+    """How ingest treats a folder that others write to."""
+
+    watch: bool = False  # whether it may be empty
+    settle: Duration | None = None  # how long a file must have been left alone
+
+    @property
+    def seconds(self) -> float:
+        return 30.0 * self.watch if self.settle is None else self.settle.total_seconds()
+
+
+class Collect(Options):
+    keep: Duration
 
 
 class Selection(Options):

@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from swath_catalog import places
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, Json, Key
+from swath_catalog.places import Place
 from swath_catalog.times import Period, When
 
 if TYPE_CHECKING:
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
 
     from swath.export.files import Exported
     from swath.jobs import Plan, Planner, Report, Runner
+    from swath.upkeep.collecting import Collected
+    from swath.upkeep.verifying import Verified
 
 PathLike = str | os.PathLike[str]
 BoxLike = str | Sequence[float]
@@ -29,7 +34,7 @@ BoxLike = str | Sequence[float]
 
 @dataclass(frozen=True, slots=True)
 class Workspace:
-    """A folder with a catalog and the data that it lists.
+    """A folder, or a prefix in object storage, with a catalog and the data that it lists.
 
     Boxes are (west, south, east, north) in degrees, unless `bbox_crs` names another CRS. Times are
     a year, month, day or instant, or two of these as "START/END". Mistakes raise `SwathError`.
@@ -37,16 +42,15 @@ class Workspace:
 
     catalog: Catalog
     runner: Runner | None = None  # what runs the jobs of a step; by default, threads here
+    dry: bool = False  # whether steps only tell what they would do
 
     @classmethod
-    def at(cls, path: PathLike | None) -> Workspace:
-        location = os.fspath(path or os.environ.get("SWATH_WORKSPACE") or "workspace")
-        if "://" in location:
-            raise SwathError(f"The workspace '{location}' is a URL. Name a local folder.")
-        return cls(Catalog(Path(location).expanduser().resolve()))
+    def at(cls, path: PathLike | Place | None) -> Workspace:
+        location = str(path or os.environ.get("SWATH_WORKSPACE") or "workspace")
+        return cls(Catalog(places.at(location)))
 
     @property
-    def root(self) -> Path:
+    def root(self) -> Place:
         return self.catalog.root
 
     def running_on(self, runner: Runner) -> Workspace:
@@ -63,12 +67,19 @@ class Workspace:
         from swath import options
         from swath.sources import ingest
 
+        arriving = options.Arriving.of(**{k: settings.pop(k, None) for k in ("watch", "settle")})
         checked = options.Ingest.of(**settings)
         paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
         if not paths:
             raise SwathError("There is nothing to ingest: the list of sources is empty.")
         return ingest.run(
-            self.catalog, paths, collection, checked, lambda it: self._execute(it, "Ingesting")
+            self.catalog,
+            paths,
+            collection,
+            checked,
+            lambda it: self._execute(it, "Ingesting"),
+            arriving,
+            dry=self.dry,
         )
 
     def search(
@@ -79,8 +90,9 @@ class Workspace:
         bbox_crs: str | None = None,
         datetime: When | None = None,
         filter: str | Json | None = None,
+        as_of: When | None = None,
     ) -> list[Item]:
-        """Current items in time order. `filter` is CQL2, as text or JSON."""
+        """The items that are current, or were `as_of` a time, in time order. `filter` is CQL2."""
         from swath_catalog.geometry import parse_box
 
         box = None
@@ -90,13 +102,13 @@ class Workspace:
             box = Region.of(bbox, bbox_crs).search_box
         elif bbox is not None:
             box = parse_box(bbox)
-        return self.catalog.search(
+        return self.catalog.at(as_of).search(
             collection, box=box, period=Period.parse(datetime), filter=filter
         )
 
-    def sql(self, query: str) -> duckdb.DuckDBPyRelation:
+    def sql(self, query: str, *, as_of: When | None = None) -> duckdb.DuckDBPyRelation:
         """Query the views: `items`, `lineage`, `class_stats`, `metrics` and the others."""
-        return self.catalog.sql(query)
+        return self.catalog.at(as_of).sql(query)
 
     def show(self, name: str | None = None) -> Json:
         """As STAC: the item `COLLECTION/ITEM`, a collection, or else a list of all collections."""
@@ -261,7 +273,29 @@ class Workspace:
             bands=_listed(bands),
             overwrite=overwrite,
             retired=self.catalog.retired(name),
+            dry=self.dry,
         )
+
+    def remove(self, name: str) -> Report:
+        """Retire `COLLECTION` or `COLLECTION/ITEM`. Its files stay until `gc` takes them."""
+        from swath.upkeep import removing
+
+        items = self._named(name)
+        return self._execute(lambda _: removing.plan(self.catalog, items), "Removing")
+
+    def verify(self, collection: str | None = None, *, quick: bool = False) -> Verified:
+        """Check the files of current items against their checksums, or if `quick` their sizes."""
+        from swath.upkeep import verifying
+
+        return verifying.verify(self.catalog, collection, quick=quick)
+
+    def gc(self, *, keep: str | timedelta = "30d", dry_run: bool = False) -> Collected:
+        """Delete what no item refers to, and what was superseded more than `keep` ago."""
+        from swath import options
+        from swath.upkeep import collecting
+
+        checked = options.Collect.of(keep=keep)
+        return collecting.collect(self.catalog, checked.keep, dry=dry_run)
 
     def _named(self, name: str) -> list[Item]:
         collection, _, item = name.partition("/")
@@ -272,6 +306,8 @@ class Workspace:
     def _execute(self, planner: Planner, description: str) -> Report:
         from swath import jobs
 
+        if self.dry:
+            return jobs.preview(planner)
         return jobs.execute(self.catalog, planner, self.runner or jobs.run_here, description)
 
 

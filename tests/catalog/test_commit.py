@@ -67,7 +67,7 @@ def test_processes_that_race_to_create_and_update_lose_nothing(ws):
 def test_many_commits_are_merged_into_few_files(ws):
     for n in range(60):
         commit(ws.catalog, [Change([make.item(str(n))])])
-    assert len(ws.catalog.files(ws.catalog.snapshot())) <= 25
+    assert len(ws.catalog.files()) <= 9
     assert len(ws.search()) == 60
 
 

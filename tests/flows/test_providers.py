@@ -46,7 +46,7 @@ def test_the_example_runs(ws, data, tmp_path, monkeypatch, name, red):
         monkeypatch.setenv("STAC_API", f"{provider.url}/api")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         loaded = pipeline.load(PIPELINES / f"{name}.yaml")
-        loaded.check_against(ws)
+        loaded.open(ws)
         assert [len(step.run(ws).written) for step in loaded.steps] == [1] * len(SAVED[name])
     optical = ws.cube("s2")
     assert set(optical) - {"swir16"} == {"blue", "green", "red", "nir", "scl"}

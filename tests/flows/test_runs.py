@@ -10,14 +10,13 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import httpx
 import matplotlib
 import pytest
 import rasterio
 
 import swath
-from swath_flows import server
 from tests import make
+from tests.services import until
 
 PIPELINES = Path(__file__).parents[2] / "flows" / "pipelines"
 INGEST = """\
@@ -29,44 +28,26 @@ steps:
 """
 
 
-@pytest.fixture(scope="module")
-def prefect(tmp_path_factory):
-    """A server of the user's own: its settings, and a way to ask it."""
-    home = tmp_path_factory.mktemp("prefect")
-    with server._serving(home, "a:b") as (url, process):
-        server._await(url, process, home)
-        settings = {
-            "PREFECT_API_URL": url,
-            "PREFECT_API_AUTH_STRING": "a:b",
-            "PREFECT_HOME": str(home),
-        }
-        yield (
-            settings,
-            lambda what: httpx.post(f"{url}/{what}/filter", auth=("a", "b"), json={}).json(),
-        )
-
-
 def test_each_scene_is_a_task_and_a_bad_file_fails_the_run_but_not_the_rest(
     command, prefect, tmp_path
 ):
-    settings, ask = prefect
     make.band(make.season(tmp_path / "in") / "undated.tif")
     cut = make.raster(tmp_path / "in/cut_2021-01-01.tif", make.noise((600, 600)))
     cut.write_bytes(cut.read_bytes()[:300_000])
     (tmp_path / "p.yaml").write_text(INGEST)
-    done = command("run", tmp_path / "p.yaml", env=os.environ | settings)
+    done = command("run", tmp_path / "p.yaml", env=os.environ | prefect.settings)
     assert done.returncode == 1
     assert "undated.tif: It has no date" in done.stderr and len(done.stderr.splitlines()) == 4
     assert len(list((tmp_path / "out").iterdir())) == 6
-    assert [run["state_type"] for run in ask("flow_runs")] == ["FAILED"]
-    scenes = swath.open(tmp_path / "ws").search()
-    wanted = {f"ingest s2: {item.id}" for item in scenes} | {"export s2"}
-    for _ in range(100):  # the server records tasks in the background
-        finished = {run["name"] for run in ask("task_runs") if run["state_type"] == "COMPLETED"}
-        if finished == wanted:
-            break
-        time.sleep(0.2)
-    assert finished == wanted
+    (run,) = prefect.ask("flow_runs", flows={"name": {"any_": ["nightly"]}})
+    assert run["state_type"] == "FAILED"
+    ws = swath.open(tmp_path / "ws")
+    wanted = {f"ingest s2: {item.id}" for item in ws.search()} | {"export s2"}
+    until(lambda: prefect.tasks(run, "COMPLETED") == wanted)
+    failed = dict(ws.sql("select source, step from failures where not transient").fetchall())
+    assert failed == dict.fromkeys(map(str, [cut, tmp_path / "in/undated.tif"]), "ingest s2")
+    kinds = [it["type"] for it in prefect.ask("artifacts", flow_runs={"id": {"any_": [run["id"]]}})]
+    assert Counter(kinds) == {"table": 1, "image": 3}
 
 
 def test_a_mistake_in_a_late_step_stops_the_run_before_the_first(command, tmp_path):
@@ -123,7 +104,7 @@ def test_slovenia_runs_and_redoes_exactly_what_read_a_replaced_file(
 
     def run():
         before = {item.key: item.version for item in ws.search()} if ws.root.exists() else {}
-        environment = os.environ | prefect[0] | places
+        environment = os.environ | prefect.settings | places
         done = command("-w", ws.root, "run", PIPELINES / "slovenia.yaml", env=environment)
         assert done.returncode == 0, done.stderr
         return Counter(i.collection for i in ws.search() if i.version != before.get(i.key))

@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from swath.nets import device, losses, muon, ptv3, sparse, training, voxels
+from swath.store.checkpoints import Slot
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -205,7 +206,10 @@ def test_an_interrupted_run_resumes_to_the_very_same_weights(tmp_path, kind):
 
     (path := tmp_path / "state").write_bytes(b"cut short")
     with pytest.raises(KeyboardInterrupt):
-        run(Regression(lives=4), path)
-    (weights, history), (expected, whole) = run(Regression(lives=2), path), run(Regression(), None)
+        run(Regression(lives=4), Slot(path))
+    (weights, history), (expected, whole) = (
+        run(Regression(lives=5), Slot(path)),
+        run(Regression(), None),
+    )
     torch.testing.assert_close(weights, expected, atol=0, rtol=0)
     assert history == whole

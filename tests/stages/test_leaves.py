@@ -231,7 +231,7 @@ def test_filtering_keeps_the_variants_that_still_look_like_their_class(ws):
     ]
     assert 0 == found[0]["swath:variants"] < found[1]["swath:variants"] < found[2]["swath:variants"]
     assert found[2]["swath:variants"] == 25 * found[2]["swath:samples"]
-    assert not list((ws.root / "checkpoints").iterdir())
+    assert not (ws.root / "checkpoints").exists()
 
 
 @pytest.mark.parametrize("arch", ["test_efficientnet", "test_vit"])

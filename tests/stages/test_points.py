@@ -13,6 +13,8 @@ from sklearn import metrics
 import swath
 from swath import SwathError, scores
 from swath.stages.points import reading, samples
+from swath.stages.points.segmenting import Segmenter
+from swath.store.checkpoints import Slot
 from tests import clouds, make
 from tests.clouds import US_FOOT, las, village
 
@@ -273,7 +275,19 @@ def test_interrupted_training_resumes_to_the_same_model(ws, monkeypatch):
     (item,) = ws.train("points", "new", name="n", epochs=2).items
     assert len(epochs) == 3
     assert item.assets["weights"]["file:checksum"] == whole.assets["weights"]["file:checksum"]
-    assert not list((ws.root / "checkpoints").iterdir())
+    assert not (ws.root / "checkpoints").exists()
+
+
+def test_a_large_cloud_resumes_from_its_finished_parts(ws, monkeypatch):
+    monkeypatch.setattr("swath.stages.points.segmenting._PART", len(village(1)["x"]) // 3)
+    make.interrupt(monkeypatch, Slot, "write", after=2)
+    with pytest.raises(KeyboardInterrupt):
+        ws.predict("m", "new", to="cut")
+    parts, run = [], Segmenter.run
+    monkeypatch.setattr(Segmenter, "run", lambda *a: parts.append(a[2]) or run(*a))
+    ws.predict("m", "new", to="cut")
+    assert parts == [(2, 4), (3, 4)]
+    assert (classes(ws, "cut") == classes(ws, "out")).mean() > 0.999
 
 
 def test_sampling_by_scenes_votes_on_every_point(ws, monkeypatch):

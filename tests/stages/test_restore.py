@@ -13,6 +13,7 @@ import swath
 from swath import SwathError
 from swath.stages.restore import fusing, screening
 from swath.stages.restore.cover import cover
+from swath.store.checkpoints import Slot
 from swath_flows import pipeline
 from tests import make, make_restore
 from tests.catalog.test_stac import schema, validate
@@ -205,6 +206,27 @@ def test_blocks_and_shards_leave_no_seams_and_clear_ones_are_not_computed(
     assert len(windows) == 3 and part["nir"].shape == (37, 424)
     for band in (*BANDS, "filled"):
         np.testing.assert_allclose(part[band], whole[band][13:50, 1777:2201], atol=1)
+
+
+def test_a_large_scene_and_training_resume_to_the_same_result(trained, tmp_path, monkeypatch):
+    other(trained, tmp_path, range(3), (16, 2100), {1: {"cloud": np.s_[4:12, 2000:2080]}})
+    monkeypatch.setattr("swath.stages.restore.credit._PLENTY", 0)
+
+    def run(name):
+        return [
+            lambda: trained.predict("m", "b2", sar="b1", to=name, datetime=str(day(1))),
+            lambda: trained.train("restore", "s2", **MODEL | QUICK | {"name": name, "epochs": 2}),
+        ]
+
+    for whole, cut in zip(run("whole"), run("cut"), strict=True):
+        (expected,) = whole().items
+        make.interrupt(monkeypatch, Slot, "write", after=1)
+        with pytest.raises(KeyboardInterrupt):
+            cut()
+        assert len(list(trained.root.glob("checkpoints/*/*/*"))) == 1
+        (found,) = cut().items
+        assert make.stored_files(trained, found) == make.stored_files(trained, expected)
+        assert found.properties.get("swath:filled") == expected.properties.get("swath:filled")
 
 
 def test_what_lies_outside_the_picture_stays_empty(trained, tmp_path):

@@ -12,8 +12,8 @@ from typing import Annotated
 
 import typer
 
-from swath.cli import data, models, queries, training
-from swath_catalog.errors import SwathError
+from swath.cli import data, models, queries, training, upkeep
+from swath_catalog.errors import SwathError, explain
 
 app = typer.Typer(
     name="swath",
@@ -39,7 +39,7 @@ def root(
         typer.Option(
             "--workspace",
             "-w",
-            metavar="FOLDER",
+            metavar="FOLDER|URL",
             help="The workspace. Default: SWATH_WORKSPACE, else ./workspace.",
         ),
     ] = None,
@@ -54,6 +54,7 @@ def root(
 for _command in (
     *(data.ingest, queries.search, queries.sql, queries.show),
     *(models.terrain, models.predict, models.evaluate, models.parcels, data.export),
+    *(upkeep.verify, upkeep.gc, upkeep.remove),
 ):
     app.command()(_command)
 app.add_typer(training.train, name="train")
@@ -73,9 +74,5 @@ def main() -> None:
         app()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except SwathError as error:
-        sys.exit(f"Error: {error}")
-    except OSError as error:
-        sys.exit(
-            f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}"
-        )
+    except (SwathError, OSError) as error:
+        sys.exit(f"Error: {explain(error)}")

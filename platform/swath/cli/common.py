@@ -11,11 +11,10 @@ import swath
 from swath.cli import output
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from swath.jobs import Report
     from swath.workspace import Workspace
     from swath_catalog.item import Item
+    from swath_catalog.places import Place
 
 Collection = Annotated[
     str, typer.Option("--collection", "-c", metavar="NAME", help="The collection.")
@@ -46,7 +45,7 @@ def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def print_report(root: Path, item: Item) -> None:
+def print_report(root: Place, item: Item) -> None:
     output.print_scores(item.properties)
     pictures = [asset for asset in item.assets.values() if "overview" in asset["roles"]]
     for asset in [item.assets["report"]] if "report" in item.assets else pictures:

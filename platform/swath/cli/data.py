@@ -84,6 +84,13 @@ def ingest(
     class_names: Annotated[
         str | None, typer.Option(metavar="1=wheat,2=maize", help="Names for the codes of labels.")
     ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="The sources are a drop folder, which may be empty.")
+    ] = False,
+    settle: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Leave out files changed since. With --watch: 30s."),
+    ] = None,
 ) -> None:
     """Store imagery, point clouds, photos and labels as catalog items."""
     from swath.jobs import BatchError

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from swath_catalog.item import Item
 
 Format = Annotated[Literal["table", "json", "csv"], typer.Option()]
+AsOf = Annotated[
+    str | None, typer.Option(metavar="TIME", help="The catalog as it was then, in UTC.")
+]
 
 
 def search(
@@ -27,12 +30,13 @@ def search(
     filter: Annotated[
         str | None, typer.Option(metavar="CQL2", help='Such as "eo:cloud_cover < 20".')
     ] = None,
+    as_of: AsOf = None,
     format: Format = "table",
 ) -> None:
     """Find items by place, time and properties."""
     opened = workspace(context)
     items = opened.search(
-        collection, bbox=bbox, bbox_crs=bbox_crs, datetime=datetime, filter=filter
+        collection, bbox=bbox, bbox_crs=bbox_crs, datetime=datetime, filter=filter, as_of=as_of
     )
     if format == "json":
         from swath_catalog import stac
@@ -45,12 +49,13 @@ def search(
 def sql(
     context: typer.Context,
     query: Annotated[str, typer.Argument(metavar="QUERY")],
+    as_of: AsOf = None,
     format: Format = "table",
 ) -> None:
-    """Query the views items, lineage, class_stats, metrics and history with DuckDB."""
+    """Query the views items, lineage, class_stats, metrics, history and failures with DuckDB."""
     import duckdb
 
-    relation = workspace(context).sql(query)
+    relation = workspace(context).sql(query, as_of=as_of)
     try:
         output.print_relation(relation, format)
     except duckdb.Error as error:

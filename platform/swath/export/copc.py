@@ -23,6 +23,7 @@ from swath.store import las_records, threads
 from swath.store.grids import Array
 from swath.store.points import RUN, Cloud
 from swath_catalog.item import Item
+from swath_catalog.places import Place
 
 _CELLS = 128  # along each edge of a node
 _LEAF = 100_000  # points that a node keeps without dividing
@@ -85,7 +86,7 @@ class _Octree:
             yield np.fromfile(path, f"V{size}", min(RUN, count - first), offset=first * size)
 
 
-def write(root: Path, item: Item, path: Path, mark: str) -> None:
+def write(root: Place, item: Item, path: Path, mark: str) -> None:
     cloud, header = Cloud.open(root, item), laz.marked_header(root, item, mark)
     las_records.widen(header, cloud.crs)
     low, high = np.reshape(item.properties["proj:bbox"], (2, 3))

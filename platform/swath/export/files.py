@@ -14,6 +14,7 @@ from swath.export import cog, copc, laz, page, table, vector
 from swath.store import features, raster
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, fingerprint
+from swath_catalog.places import Place
 
 _VERSION = 1
 _COPC = ".copc.laz"
@@ -57,13 +58,14 @@ def check_format(output: Path) -> tuple[str, ...]:
 
 
 def export(
-    root: Path,
+    root: Place,
     items: Sequence[Item],
     output: Path,
     *,
     bands: Sequence[str] | None,
     overwrite: bool,
     retired: Sequence[str],
+    dry: bool = False,
 ) -> Exported:
     """One item goes to `output`; of several, each gets its id added to the name.
 
@@ -98,19 +100,20 @@ def export(
             if marks.get(file.path) == file.mark and not overwrite:
                 result.unchanged.append(file.path)
             else:
-                _replace(file)
+                if not dry:
+                    _replace(file)
                 result.written.append(file.path)
             advance(1)
     for name in retired:
         stem, ending = _split(_beside(output, name))
         earlier = output.parent.glob(f"{glob.escape(stem)}*{ending}")
         result.removed += [path for path in earlier if _split(path)[1] == ending and mark_of(path)]
-    for path in result.removed:
+    for path in () if dry else result.removed:
         path.unlink()
     return result
 
 
-def _files(root: Path, item: Item, path: Path, bands: Sequence[str] | None) -> list[_File]:
+def _files(root: Place, item: Item, path: Path, bands: Sequence[str] | None) -> list[_File]:
     def mark(names: Sequence[str]) -> str:
         return fingerprint("export", _VERSION, names, item.fingerprint)
 

@@ -12,18 +12,19 @@ from swath.store import las_records
 from swath.store.points import Cloud
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
+from swath_catalog.places import Place
 
 _USER = "swath"
 
 
-def marked_header(root: Path, item: Item, mark: str) -> laspy.LasHeader:
+def marked_header(root: Place, item: Item, mark: str) -> laspy.LasHeader:
     header = las_records.template(root, item)
     header.vlrs[:] = [vlr for vlr in header.vlrs if vlr.user_id != _USER]
     header.vlrs.append(laspy.VLR(_USER, 1, "Export fingerprint", mark.encode()))
     return header
 
 
-def write(root: Path, item: Item, path: Path, mark: str) -> None:
+def write(root: Place, item: Item, path: Path, mark: str) -> None:
     header = marked_header(root, item, mark)
     channels: set[int] = set()
     with (

@@ -6,9 +6,10 @@ import re
 from pathlib import Path
 
 from swath_catalog.item import Item
+from swath_catalog.places import Place
 
 
-def write(root: Path, item: Item, path: Path, mark: str) -> None:
+def write(root: Place, item: Item, path: Path, mark: str) -> None:
     content = (root / item.assets["report"]["href"]).read_bytes()
     path.write_bytes(content + f"\n<!-- SWATH_EXPORT {mark} -->\n".encode())
 

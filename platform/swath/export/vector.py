@@ -21,12 +21,13 @@ from swath.store import features
 from swath.store.features import BBOX, GEOMETRY, Features
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
+from swath_catalog.places import Place
 
 _MARK = "SWATH_EXPORT"
 _MULTI = {"MultiPoint": shapely.multipoints, "MultiPolygon": shapely.multipolygons}
 
 
-def write(root: Path, item: Item, path: Path, mark: str) -> None:
+def write(root: Place, item: Item, path: Path, mark: str) -> None:
     stored = Features.open(root, item)
     with (
         pq.ParquetFile(stored.path) as file,

@@ -3,52 +3,54 @@
 from __future__ import annotations
 
 import json
-import secrets
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors import SafetensorError
+from safetensors import torch as safetensors
 from torch import nn
 from torch.optim.lr_scheduler import LRScheduler
 
 Tensors = dict[str, torch.Tensor]
 
 
-def save(path: Path, net: nn.Module, schedule: LRScheduler, best: Tensors, notes: Any) -> None:
+class Slot(Protocol):
+    def read(self) -> bytes | None: ...
+
+    def write(self, content: bytes) -> None: ...
+
+
+def save(slot: Slot, net: nn.Module, schedule: LRScheduler, best: Tensors, notes: Any) -> None:
     """`notes` are plain JSON values."""
     optimiser = schedule.optimizer.state_dict()
-    parts = {"net": net.state_dict(), "best": best, "random": {"cpu": torch.get_rng_state()}}
+    plain = json.dumps([optimiser["param_groups"], schedule.state_dict(), notes]).encode()
+    run = {
+        "random": torch.get_rng_state(),
+        "json": torch.frombuffer(bytearray(plain), dtype=torch.uint8),
+    }
+    parts = {"net": net.state_dict(), "best": best, "run": run}
     tensors = {
         f"{part}/{name}": tensor.cpu().contiguous()
         for part, own in (parts | optimiser["state"]).items()
         for name, tensor in own.items()
     }
-    plain = json.dumps([optimiser["param_groups"], schedule.state_dict(), notes])
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{secrets.token_hex(4)}")
-    try:
-        save_file(tensors, draft, {"state": plain})
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    slot.write(safetensors.save(tensors))
 
 
-def restore(path: Path, net: nn.Module, schedule: LRScheduler) -> tuple[Tensors, Any] | None:
+def restore(slot: Slot, net: nn.Module, schedule: LRScheduler) -> tuple[Tensors, Any] | None:
     """Gives `best` and `notes` back, or None if there is no whole checkpoint."""
-    parts: dict[str, Tensors] = {}
     try:
-        with safe_open(path, "pt") as file:
-            groups, position, notes = json.loads(file.metadata()["state"])
-            for key in file.offset_keys():
-                part, _, name = key.partition("/")
-                parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
-    except (FileNotFoundError, SafetensorError):
+        tensors = safetensors.load(slot.read() or b"")
+    except SafetensorError:
         return None
+    parts: dict[str, Tensors] = {}
+    for key, tensor in tensors.items():
+        part, _, name = key.partition("/")
+        parts.setdefault(part, {})[name] = tensor.clone()
+    groups, position, notes = json.loads(parts["run"]["json"].numpy().tobytes())
     net.load_state_dict(parts["net"])
     state = {int(part): own for part, own in parts.items() if part.isdigit()}
     schedule.optimizer.load_state_dict({"state": state, "param_groups": groups})
     schedule.load_state_dict(position)
-    torch.set_rng_state(parts["random"]["cpu"])
+    torch.set_rng_state(parts["run"]["random"])
     return parts.get("best", {}), notes

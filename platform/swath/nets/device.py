@@ -6,6 +6,10 @@ import os
 
 import torch
 
+# oneDNN keeps megabytes for each shape that it has seen, and no two blocks of a cloud are alike.
+for _name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_name, "256")
+
 
 def pick() -> torch.device:
     """SWATH_DEVICE if it is set, else CUDA, else MPS, else the CPU."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from functools import partial
-from pathlib import Path
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import nn
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
@@ -93,12 +94,14 @@ def fit(
     recipe: Recipe = Recipe(),
     on_step: Callable[[int], None] = lambda steps: None,
     best: bool = True,
-    checkpoint: Path | None = None,
+    checkpoint: checkpoints.Slot | None = None,
+    rng: np.random.Generator | None = None,
 ) -> list[Epoch]:
     """Train, and leave the `best` epoch's weights in `net`, or else the last one's.
 
     Only the second half competes: earlier, a high score on a small validation set is mostly luck.
-    The `checkpoint` is written after each epoch, and a run that finds one goes on from it.
+    The `checkpoint` is written after an epoch, as often as takes a twentieth of the time, and a run
+    that finds one goes on from it. It includes `rng`, for a task that draws from one.
     """
     net.to(device)
     schedule = recipe.start(net, epochs * task.steps, device)
@@ -106,9 +109,12 @@ def fit(
     history: list[Epoch] = []
     record, weights = -math.inf, checkpoints.Tensors()
     if checkpoint and (saved := checkpoints.restore(checkpoint, net, schedule)):
-        weights, (record, rows) = saved
+        weights, (record, rows, drawn) = saved
+        if rng:
+            rng.bit_generator.state = drawn
         history = [Epoch(*row) for row in rows]
         on_step(len(history) * task.steps)
+    due = 0.0
     for epoch in range(len(history), epochs):
         net.train()
         summed = torch.zeros((), device=device)
@@ -128,9 +134,10 @@ def fit(
         history.append(Epoch(summed.item() / task.steps, score))
         if best and score is not None and epoch >= epochs // 2 and score >= record:
             record, weights = score, copy.deepcopy(net.state_dict())
-        if checkpoint:
-            notes = [record, list(map(astuple, history))]
+        if checkpoint and ((began := time.monotonic()) >= due or epoch == epochs - 1):
+            notes = [record, list(map(astuple, history)), rng and rng.bit_generator.state]
             checkpoints.save(checkpoint, net, schedule, weights, notes)
+            due = began + 20 * (time.monotonic() - began)
     if weights:
         net.load_state_dict(weights)
     return history

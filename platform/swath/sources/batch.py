@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from swath import options, progress
 from swath.jobs import Failure, Plan, Planner, SourceError
 from swath.sources import clouds, files, photos, rasters, vectors, web
+from swath.sources.files import Source
 from swath.sources.products import parts
 from swath.sources.products.parts import Part
 from swath.sources.rasters import band_names
 from swath.sources.web import Remote, Url
 from swath.store import assets, threads
 from swath_catalog.catalog import Catalog
-from swath_catalog.errors import SwathError
+from swath_catalog.errors import SwathError, TransientError
 
 if TYPE_CHECKING:
     from odc.geo.geobox import GeoBox
@@ -38,7 +39,7 @@ class Target:
     catalog: Catalog
     collection: str
     settings: options.Ingest
-    known: Mapping[str, str]  # stamp -> checksum, of the sources that are stored
+    known: dict[str, str]  # stamp -> checksum, of the sources that are stored
     models: Sequence[GeoBox]  # the grids of --like
 
 
@@ -49,6 +50,14 @@ class Batch:
     failed: list[Failure] = field(default_factory=list)
     passed: list[Path] = field(default_factory=list)
     incidental: set[Path] = field(default_factory=set)  # found in a folder beside other kinds
+    sources: dict[Path | Url, list[Source]] = field(default_factory=dict)  # once looked at
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.parts or self.failed or self.passed)
+
+    def without(self, known: Container[Path | Url]) -> Batch:
+        others = {where: reader for where, reader in self.files.items() if where not in known}
+        return replace(self, files=others, parts=[p for p in self.parts if p.where not in known])
 
     def leave_out(self, paths: set[Path]) -> None:
         taken = {path.resolve() for path in paths}
@@ -82,6 +91,8 @@ class Batch:
         for (where, reader, _), result in zip(
             tasks, _probe_all(tasks, settings, target.known, scratch), strict=True
         ):
+            if not isinstance(result, Failure):
+                self.sources[where] = [it.source for it in result]
             if isinstance(result, Failure):
                 failed.append(result)
             elif not result:
@@ -127,6 +138,10 @@ class Batch:
                     target.catalog.root, target.collection, usable, current, result
                 )
             result.failed = [it for it in dict.fromkeys(result.failed) if it.source not in skip]
+            if any(
+                isinstance(where, Path) and files.is_scratch(where) for where, _, _ in tasks
+            ) or any(scratch.iterdir()):
+                result.jobs = [replace(job, here=True) for job in result.jobs]
             return result
 
         return plan
@@ -138,7 +153,7 @@ def attempt(label: object, work: Callable[[], T]) -> T | Failure:
     except SourceError as error:
         return error.failure
     except SwathError as error:
-        return Failure(str(label), str(error))
+        return Failure(str(label), str(error), isinstance(error, TransientError))
     except OSError as error:
         return Failure(str(label), f"It cannot be read: {error.strerror or error}. Check the file.")
 
@@ -214,7 +229,8 @@ def _probe(
         return _module(rasters).probe(origin, settings, known, part)
     except SourceError as error:  # which may be of a table, or of the downloaded copy
         own = error.failure.source == str(where) or files.is_scratch(Path(error.failure.source))
-        raise SourceError(where, error.failure.message if own else str(error)) from None
+        message = error.failure.message if own else str(error)
+        raise SourceError(where, message, error.failure.transient) from None
 
 
 def _counted(names: Sequence[str], text: str) -> list[str]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from swath import options
 from swath.jobs import Plan, Planner, SourceError
 from swath.store import assets
 from swath_catalog.commit import Change
 from swath_catalog.item import Item, Json, Key, fingerprint
+from swath_catalog.places import Place
 
 _PROPERTY = "swath:bundle"
 
@@ -34,7 +34,7 @@ class Bundle:
         items = [it for it in marked if it.properties[_PROPERTY][0] == self.mark]
         return items if items and len(items) == items[0].properties[_PROPERTY][1] else []
 
-    def planner(self, root: Path, planner: Planner, others: Mapping[Key, Item]) -> Planner:
+    def planner(self, root: Place, planner: Planner, others: Mapping[Key, Item]) -> Planner:
         """Marks what it writes. `others` are the items that this command's other bundles gave."""
 
         def plan(skip: set[str]) -> Plan:
@@ -52,7 +52,7 @@ class Bundle:
         return plan
 
     def _write(
-        self, root: Path, work: Callable[[], Change], fields: Json, given: set[str] | None
+        self, root: Place, work: Callable[[], Change], fields: Json, given: set[str] | None
     ) -> Change:
         change = work()
         if given and not given <= _checksums(change.put[0]):  # the two would take turns for ever

@@ -7,8 +7,8 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -97,7 +97,7 @@ class Source:
         """Fail unless what has just been read is what was hashed."""
         if not all(part.exists() for part in self.parts) or stamp(self.parts) != self.stamp:
             raise SourceError(
-                self.path, "It changed while it was read. Ingest it once it is whole."
+                self.path, "It changed while it was read. Ingest it once it is whole.", True
             )
 
 
@@ -110,12 +110,12 @@ class Listing:
     named: frozenset[Path]  # those that were not just found in a folder
 
     @classmethod
-    def of(cls, source: str) -> Listing:
+    def of(cls, source: str, *, insist: bool = True) -> Listing:
         path = Path(source).expanduser()
         pattern = not path.exists() and glob.has_magic(source)
         matches = sorted(glob.glob(str(path), recursive=True)) if pattern else [path]  # noqa: PTH207
         found = [match for match in map(Path, matches) if match.exists() or match.is_symlink()]
-        if not found:
+        if not found and (insist or not pattern):
             why = (
                 "No file matches. Check the pattern."
                 if pattern
@@ -125,6 +125,24 @@ class Listing:
             raise SourceError(re.sub(r"\?\S*=.*|(?<=//)\S*@", "", source), why)
         files = [file for match in found for file in (walk(match) if match.is_dir() else [match])]
         return cls(source, files, frozenset(found))
+
+
+@dataclass(frozen=True, slots=True)
+class Sidecars:
+    """Finds what lies beside files, with one listing of each folder."""
+
+    folders: dict[str, dict[str, list[Path]]] = field(default_factory=dict)
+
+    def of(self, path: Path) -> list[Path]:
+        folder, name = os.path.split(path)
+        if (bases := self.folders.get(folder)) is None:
+            bases = self.folders[folder] = {}
+            with suppress(OSError):
+                for other in sorted(it.name for it in os.scandir(folder or ".")):
+                    if (lower := other.lower()).endswith(_SIDECARS):
+                        ending = next(it for it in _SIDECARS if lower.endswith(it))
+                        bases.setdefault(lower.removesuffix(ending), []).append(Path(folder, other))
+        return [*bases.get(name := name.lower(), ()), *bases.get(name.rpartition(".")[0], ())]
 
 
 def is_sidecar(path: Path) -> bool:

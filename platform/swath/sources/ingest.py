@@ -11,9 +11,10 @@ from pathlib import Path
 
 from swath import options
 from swath.jobs import BatchError, Failure, Planner, Report
-from swath.sources import archives, files, rasters, sorting, web
+from swath.sources import archives, arrivals, buckets, files, rasters, sorting, web
 from swath.sources.batch import Batch, Target, attempt
 from swath.sources.bundles import Bundle
+from swath.sources.ledger import Ledger
 from swath.sources.products import recognition
 from swath.sources.stac import api, assets, documents, index
 from swath.sources.stac.documents import Document
@@ -36,6 +37,9 @@ def run(
     collection: str,
     settings: options.Ingest,
     execute: Callable[[Planner], Report],
+    arriving: options.Arriving,
+    *,
+    dry: bool,
 ) -> Report:
     held = catalog.current(check_name(collection))
     if collection in (MODELS, EVALUATIONS) or any(item.inputs for item in held):
@@ -44,7 +48,7 @@ def run(
     models = [it.grid for it in open_all(catalog, settings.like, *KINDS)] if settings.like else []
     ingest = _Ingest(Target(catalog, collection, settings, known, models), held, execute)
     texts = list(dict.fromkeys(map(str, sources)))
-    ingest.take(list(filterfalse(web.is_url, texts)), map(Url, filter(web.is_url, texts)))
+    ingest.take_new(texts, arriving, dry)
     ingest.report.notes = list(dict.fromkeys(ingest.report.notes))
     if ingest.report.failed:
         raise BatchError(ingest.report)
@@ -70,8 +74,40 @@ class _Ingest:
         bundle: Bundle | None = None,
         insist: bool = True,
     ) -> None:
+        self._take(sorting.sort(paths, self.settings, insist=insist), urls, bundle)
+
+    def take_new(self, sources: Sequence[str], arriving: options.Arriving, dry: bool) -> None:
+        """The user's own sources, but for what is known or still being copied."""
+        # PDAL's filters may read any other file.
+        ledger = None if self.settings.pdal else Ledger.open(self.target, self.held, sources)
+        paths, insist, urls = (
+            list(filterfalse(web.is_url, sources)),
+            not arriving.watch,
+            list[Url](),
+        )
+        found = sorting.sort(
+            paths, self.settings, insist=insist, known=ledger.reader if ledger else None
+        )
+        if arriving.seconds:
+            young = arrivals.unsettled(found.listed, arriving.seconds)
+            self.report.notes += arrivals.hold_back(found, young)
+        for text in filter(web.is_url, sources):
+            listed = attempt(Url(text), partial(buckets.expand, text, insist=insist))
+            if isinstance(listed, Failure):
+                self.report.failed.append(listed)
+            else:
+                urls += listed
+        self._take(found, urls, ledger=ledger, dry=dry)
+
+    def _take(
+        self,
+        found: sorting.Sorted,
+        urls: Iterable[Url],
+        bundle: Bundle | None = None,
+        ledger: Ledger | None = None,
+        dry: bool = False,
+    ) -> None:
         """Loose files are one batch. Archives and downloads follow singly, to spare the disk."""
-        found = sorting.sort(paths, self.settings, insist=insist)
         downloads = []
         for url in urls:
             if url.suffix.lower() in _WINDOWED and rasters in sorting.readers(self.settings):
@@ -86,9 +122,12 @@ class _Ingest:
                 Document(path, path, named) for path, named in found.documents.items()
             )
             found.batch.leave_out(used)
-        self._commit(
-            found.batch, bundle and (replace(bundle, mark=None) if found.documents else bundle)
-        )
+        if ledger and not found.documents:
+            self._commit_new(found.batch, ledger, dry)
+        else:
+            self._commit(
+                found.batch, bundle and (replace(bundle, mark=None) if found.documents else bundle)
+            )
         packed = {p: Bundle.of(p, files.stamp([p]), self.settings) for p in found.archives}
         for path in [path for path in packed if not self._stored(packed[path])]:
             self._try(path, partial(self._archive, path, packed[path], found.archives[path]))
@@ -137,7 +176,9 @@ class _Ingest:
 
         inner = replace(self, report=(report := Report()))
         inner.take([str(path)], bundle=bundle, insist=insist)
-        report.failed = [Failure(told(it.source), told(it.message)) for it in report.failed]
+        report.failed = [
+            Failure(told(it.source), told(it.message), it.transient) for it in report.failed
+        ]
         report.notes = list(map(told, report.notes))
         self._bundled(report)
 
@@ -150,16 +191,33 @@ class _Ingest:
         self.report.add(report)
 
     def _commit(self, batch: Batch, bundle: Bundle | None = None) -> None:
-        if batch.files or batch.parts or batch.failed or batch.passed:
+        if batch:
             with batch.planning(self.target) as planner:
                 root = self.target.catalog.root
                 self._run(bundle.planner(root, planner, self.bundled) if bundle else planner)
 
-    def _run(self, planner: Planner) -> None:
+    def _commit_new(self, batch: Batch, ledger: Ledger, dry: bool) -> None:
+        known = ledger.known(batch)
+        while fresh := batch.without(known):
+            with fresh.planning(self.target) as planner:
+                # A known file may be the rival of a new one, or the rest of its scene.
+                if not known or known == (known := ledger.untouched(batch, known, planner(set()))):
+                    report = self._run(planner)
+                    if not dry:
+                        ledger.record(fresh, report)
+                    break
+            self.target.known.update(
+                {s.stamp: s.checksum for it in fresh.sources.values() for s in it}
+            )
+        self.report.add(Report(unchanged=ledger.items(known)))
+
+    def _run(self, planner: Planner) -> Report:
         try:
-            self.report.add(self.execute(planner))
+            report = self.execute(planner)
         except BatchError as error:
-            self.report.add(error.report)
+            report = error.report
+        self.report.add(report)
+        return report
 
     def _stac(self, sources: Iterable[Document]) -> set[Path]:
         """Gives the local files that the items point at."""

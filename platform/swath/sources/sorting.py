@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -42,6 +42,7 @@ _UNREAD = {
 @dataclass(slots=True)
 class Sorted:
     batch: Batch = field(default_factory=Batch)
+    listed: list[Path] = field(default_factory=list)  # every file, of use or not
     archives: dict[Path, bool] = field(default_factory=dict)  # whether it was named
     documents: dict[Path, bool] = field(default_factory=dict)  # of STAC: whether it was named
 
@@ -50,16 +51,22 @@ def readers(settings: options.Ingest) -> tuple[ModuleType, ...]:
     return () if settings.index_only or settings.filter else _READERS[settings.kind]
 
 
-def sort(sources: Sequence[str], settings: options.Ingest, *, insist: bool) -> Sorted:
-    """With `insist`, a source that holds nothing is a fault."""
+def sort(
+    sources: Sequence[str],
+    settings: options.Ingest,
+    *,
+    insist: bool,
+    known: Callable[[Path], ModuleType | None] | None = None,
+) -> Sorted:
+    """With `insist`, a source that holds nothing is a fault. What is `known` is not opened."""
     result = Sorted()
     batch = result.batch
-    listed = [attempt(source, partial(Listing.of, source)) for source in sources]
+    listed = [attempt(source, partial(Listing.of, source, insist=insist)) for source in sources]
     batch.failed += [it for it in listed if isinstance(it, Failure)]
     listings = [it for it in listed if isinstance(it, Listing)]
     named = frozenset(path for listing in listings for path in listing.named)
     every = {path.resolve(): path for listing in listings[::-1] for path in listing.files[::-1]}
-    paths = list(every.values())[::-1]
+    paths = result.listed = list(every.values())[::-1]
     paths = [path for path in paths if not files.is_sidecar(path)] or [
         p for p in paths if p in named
     ]
@@ -69,7 +76,11 @@ def sort(sources: Sequence[str], settings: options.Ingest, *, insist: bool) -> S
     batch.parts, batch.failed = claimed.parts, batch.failed + claimed.failed
     described = {Path(str(part.where)).parent for part in claimed.parts}
     for path in paths:
-        if path not in claimed.files:
+        if path in claimed.files:
+            continue
+        if known and (reader := known(path)):
+            batch.files[path] = reader
+        else:
             work = partial(_place, path, path in named, path.parent in described, settings, result)
             batch.failed += filter(None, [attempt(path, work)])
     if batch.parts or result.documents or set(batch.files.values()) - {photos, vectors}:

@@ -18,6 +18,7 @@ from urllib.parse import parse_qsl, quote, unquote, urljoin, urlsplit
 from swath.jobs import SourceError
 from swath.sources import files
 from swath.store import assets
+from swath_catalog import places
 
 if TYPE_CHECKING:
     import requests
@@ -26,6 +27,7 @@ RETRIES = 5
 BACKOFF = 0.5  # seconds, doubled at each retry
 TIMEOUT = 60  # seconds of silence, and the longest wait that a server may ask for
 CONNECTIONS = 16
+BUSY = 408, 429, 500, 502, 503, 504
 
 # A password may hold a slash that its owner has not escaped.
 _USER = r"(?:[^/\s?#]*|[^/\s:]*:(?!\d+[/?])\S*)@"
@@ -53,6 +55,8 @@ def scrub(text: str) -> str:
 class Url:
     text: str = field(repr=False)
     planetary: bool = False  # whether the Planetary Computer signs it
+    private: bool = False  # whether the user's credentials sign it
+    listed: str = ""  # what a listing of its bucket says of it
     visit: str = field(default_factory=secrets.token_hex, compare=False)  # tells runs apart
 
     def __str__(self) -> str:
@@ -87,7 +91,9 @@ class Url:
         return Url(link.geturl())
 
     def signed(self) -> str:
-        """What to request now. Buckets are read without credentials."""
+        """What to request now. Buckets are read without credentials, unless it is `private`."""
+        if self.private and (signed := places.Blob.at(self.text).signed()):
+            return signed
         scheme, _, rest = self.text.partition("://")
         bucket, _, key = rest.partition("/")
         if scheme.lower() == "s3":
@@ -147,7 +153,7 @@ class Remote(files.Source):
 
     def confirm(self) -> None:
         if self.find(self.url).stamp != self.stamp:
-            raise SourceError(self.url, "It changed while it was read. Run this again.")
+            raise SourceError(self.url, "It changed while it was read. Run this again.", True)
 
 
 @cache
@@ -160,7 +166,7 @@ def session() -> requests.Session:
         total=RETRIES,
         connect=2,
         backoff_factor=BACKOFF,
-        status_forcelist=(408, 429, 500, 502, 503, 504),
+        status_forcelist=BUSY,
         allowed_methods=None,  # a search is a POST, and changes nothing
         raise_on_status=False,
         retry_after_max=TIMEOUT,
@@ -191,10 +197,10 @@ def request(
             timeout=TIMEOUT,
         ) as response:
             if not response.ok and response.status_code not in allowed:
-                raise SourceError(url, refusal(response.status_code))
+                raise SourceError(url, refusal(code := response.status_code), code in BUSY)
             yield response
     except requests.RequestException as error:  # whose text holds the query
-        raise SourceError(url, unreachable(error)) from None
+        raise SourceError(url, unreachable(error), True) from None
 
 
 def download(url: Url, folder: Path) -> Path:

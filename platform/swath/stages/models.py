@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import shapely
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors import torch as safetensors
 
 from swath import options, progress
 from swath.jobs import Plan
@@ -18,12 +19,16 @@ from swath.nets import device, training
 from swath.nets.training import Epoch
 from swath.store import assets
 from swath.store.bands import Category
+from swath.store.checkpoints import Slot
 from swath.store.classes import unite
 from swath.store.footprint import Region
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import NotFoundError, SwathError
 from swath_catalog.item import MODELS, Item, Json, Key, Watch
+from swath_catalog.places import Place
 from swath_catalog.times import Period
+
+T = TypeVar("T")
 
 FINE_TUNING = 0.3  # of the learning rate
 
@@ -62,7 +67,7 @@ def check_inherited(start: Item, given: Json, own: Json) -> None:
         raise SwathError(f"--{differing[0]} comes from the model '{start.id}'. Leave it out.")
 
 
-def inherit(root: Path, start: Item, net: torch.nn.Module, classes: Sequence[Category]) -> None:
+def inherit(root: Place, start: Item, net: torch.nn.Module, classes: Sequence[Category]) -> None:
     """Give a classifier another's weights, and in its `head` those of the classes they share."""
     known, found = classes_of(start), weights(root, start)
     _, (_, recoding) = unite([known, classes])
@@ -75,17 +80,8 @@ def inherit(root: Path, start: Item, net: torch.nn.Module, classes: Sequence[Cat
     net.load_state_dict(found | head | {"temperature": torch.ones(())})
 
 
-def checkpoint(root: Path, key: Key, mark: str) -> Path:
-    """Where a run keeps its state. Those of the model's other settings and inputs go."""
-    path = root / "checkpoints" / f"{key.id}.{mark}.safetensors"
-    for other in path.parent.glob(f"{key.id}.{'?' * len(mark)}.*"):
-        if other.stem != path.stem:
-            other.unlink(missing_ok=True)
-    return path
-
-
 def fit(
-    net: torch.nn.Module, task: training.Task, epochs: int, recipe: training.Recipe, state: Path
+    net: torch.nn.Module, task: training.Task, epochs: int, recipe: training.Recipe, state: Slot
 ) -> list[Epoch]:
     """Train with a progress bar, going on from the checkpoint `state` if there is one."""
     with progress.bar("Training", epochs * task.steps) as advance:
@@ -94,7 +90,7 @@ def fit(
             net, task, epochs=epochs, device=where, recipe=recipe, on_step=advance, checkpoint=state
         )
     if not math.isfinite(history[-1].loss):
-        state.unlink()
+        state.write(b"")
         raise SwathError("Training diverged. Try another --seed, or SWATH_PRECISION=float32.")
     return history
 
@@ -148,20 +144,36 @@ def check_converged(history: Sequence[Epoch]) -> None:
         )
 
 
-def save(root: Path, folder: Path, net: torch.nn.Module, bands: Sequence[str]) -> Json:
+def save(root: Place, folder: Path, net: torch.nn.Module, bands: Sequence[str]) -> Json:
     path = folder / "weights.safetensors"
-    save_file({key: value.cpu().contiguous() for key, value in net.state_dict().items()}, path)
+    safetensors.save_file(
+        {key: value.cpu().contiguous() for key, value in net.state_dict().items()}, path
+    )
     asset = assets.file_asset(root, path, "application/octet-stream", "mlm:model", "mlm:weights")
     listed = [{"name": band} for band in bands]  # STAC allows them in an item only if here too
     return {"weights": asset | {"mlm:artifact_type": "safetensors", "bands": listed}}
 
 
-def weights(root: Path, model: Item) -> dict[str, torch.Tensor]:
-    return load_file(root / model.assets["weights"]["href"])
+def weights(root: Place, model: Item) -> dict[str, torch.Tensor]:
+    return safetensors.load((root / model.assets["weights"]["href"]).read_bytes())
 
 
-def load(root: Path, model: Item, net: torch.nn.Module) -> None:
+def load(root: Place, model: Item, net: torch.nn.Module) -> None:
     net.load_state_dict(weights(root, model))
+
+
+def once(make: Callable[[Place, Item], T]) -> Callable[[Place, Item], T]:
+    """Keeps the last network that `make` has loaded, for all the jobs that a process does."""
+    kept: dict[Place, T] = {}
+
+    @wraps(make)
+    def loaded(root: Place, model: Item) -> T:
+        if (net := kept.get(key := root / model.assets["weights"]["href"])) is None:
+            kept.clear()
+            net = kept[key] = make(root, model)
+        return net
+
+    return loaded
 
 
 def tensor(size: int, axis: str = "channel") -> Json:

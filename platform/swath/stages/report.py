@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from swath import scores
 from swath.store import assets, threads
 from swath.store.bands import Category
+from swath_catalog import places
 from swath_catalog.item import Item, Json
+from swath_catalog.places import Place
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,7 +29,7 @@ class Picture(NamedTuple):
 
 @contextmanager
 def figure(
-    item: Item, root: Path, path: Path, title: str, size: tuple[float, float]
+    item: Item, root: Place, path: Path, title: str, size: tuple[float, float]
 ) -> Iterator[Figure]:
     """Draw an SVG asset. Its text stays text, so the viewer's fonts supply any script."""
     import matplotlib
@@ -42,13 +44,13 @@ def figure(
 
 
 def write(
-    root: Path, folder: Path, item: Item, title: str, facts: Json, maps: Sequence[Picture] = ()
+    root: Place, folder: Path, item: Item, title: str, facts: Json, maps: Sequence[Picture] = ()
 ) -> None:
     """Add the asset `report`, which also shows the item's own pictures."""
     import jinja2
 
     def source(asset: Json) -> str:
-        content = base64.b64encode((root / asset["href"]).read_bytes()).decode()
+        content = base64.b64encode(places.local(root / asset["href"]).read_bytes()).decode()
         return f"data:{asset['type']};base64,{content}"
 
     page = jinja2.Template(

@@ -87,7 +87,7 @@ def unless_done(catalog: Catalog, item: Item, fill: Callable[[Item, Path], None]
             fill(item, folder)
         return Change.writing(item, current)
 
-    return Plan([Job(item.id, work, exclusive=True)])
+    return Plan([Job(item.id, work, exclusive=True, vital=True)])
 
 
 def score_fields(

@@ -20,6 +20,7 @@ from swath.stages.crops.reference import Reference
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, Json
+from swath_catalog.places import Place
 
 # The first that a run has chooses among settings.
 _SHOWN = ("macro_f1", "overall_accuracy", "filled_rmse", "filled_sam")
@@ -109,7 +110,7 @@ def _reference(catalog: Catalog, evaluation: Item) -> Reference:
 
 
 def _draw(
-    root: Path, folder: Path, item: Item, runs: Sequence[Run], key: str, metrics: Sequence[str]
+    root: Place, folder: Path, item: Item, runs: Sequence[Run], key: str, metrics: Sequence[str]
 ) -> None:
     """Each run as a dot, and a line through the means of each architecture and loss."""
     from matplotlib import ticker

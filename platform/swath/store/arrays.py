@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import json
 import math
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
@@ -16,8 +17,11 @@ import numpy as np
 from numcodecs import blosc
 from numpy.typing import NDArray
 
+from swath.store import assets
+from swath_catalog import places
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Json
+from swath_catalog.places import Blob, Place
 
 if TYPE_CHECKING:
     import zarr
@@ -28,6 +32,7 @@ MEDIA_TYPE = "application/vnd.zarr; version=3"
 
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _ABSENT = 2**64 - 1  # in a shard's index, a chunk of nothing but the fill value
+_configuring = threading.Lock()
 _CRC = {"name": "crc32c"}
 
 
@@ -125,7 +130,7 @@ def write_shard(path: Path, metadata: Json, corner: Sequence[int], data: NDArray
             file.writelines([*pieces, listing := table.tobytes(), _crc(listing)])
 
 
-def read_window(path: Path, rows: slice, cols: slice) -> NDArray[Any]:
+def read_window(path: Place, rows: slice, cols: slice) -> NDArray[Any]:
     """Part of a sharded two-dimensional array, cut off at its end. It uses the caller's thread.
 
     Zarr takes half as much work again over a large window, and five times as much over a small one.
@@ -140,26 +145,63 @@ def read_window(path: Path, rows: slice, cols: slice) -> NDArray[Any]:
         return out[_shifted(part[0], span[0].start), _shifted(part[1], span[1].start)]
 
     for (y, ys), (x, xs) in product(*map(_cuts, span, shard)):
-        if not (name := path / f"c.{y}.{x}").exists():
-            under((ys, xs))[...] = fill
-            continue
-        with name.open("rb", buffering=0) as file:
-            length = 16 * down * across + 4
-            listing = _checked(file, max(name.stat().st_size - length, 0), length)
-            table = np.frombuffer(listing, "<u8").reshape(down, across, 2).tolist()
-            for (j, js), (i, its) in product(*map(_cuts, (ys, xs), sides)):
-                offset, length = table[j % down][i % across]
-                if offset == _ABSENT:
-                    under((js, its))[...] = fill
-                else:
-                    blosc.decompress(_checked(file, offset, length), chunk)
-                    inside = _shifted(js, j * sides[0]), _shifted(its, i * sides[1])
-                    under((js, its))[...] = chunk[inside]
+        cuts = list(product(*map(_cuts, (ys, xs), sides)))
+        numbers = [j % down * across + i % across for (j, _), (i, _) in cuts]
+        chunks = _chunks(path, f"c.{y}.{x}", down * across, numbers)
+        for ((j, js), (i, its)), packed in zip(cuts, chunks, strict=True):
+            if packed is None:
+                under((js, its))[...] = fill
+            else:
+                blosc.decompress(packed, chunk)
+                inside = _shifted(js, j * sides[0]), _shifted(its, i * sides[1])
+                under((js, its))[...] = chunk[inside]
     return out
 
 
+def _chunks(array: Place, name: str, count: int, numbers: list[int]) -> Iterator[bytes | None]:
+    """Some of the `count` chunks of a shard, still compressed. None stands for a blank one."""
+    if (table := _table(shard := array / name, count)) is None:
+        yield from [None] * len(numbers)
+        return
+    spans = table[numbers].tolist()
+    stored = iter(_ranges(shard, [span for span in spans if span[0] != _ABSENT]))
+    for offset, _ in spans:
+        yield None if offset == _ABSENT else _checked(shard, next(stored))
+
+
 @lru_cache(maxsize=4096)
-def _layout(path: Path) -> tuple[list[int], list[int], list[int], Any]:
+def _remote_table(shard: Blob, count: int) -> NDArray[Any] | None:
+    return _read_table(shard, count)
+
+
+def _table(shard: Place, count: int) -> NDArray[Any] | None:
+    return _remote_table(shard, count) if isinstance(shard, Blob) else _read_table(shard, count)
+
+
+def _read_table(shard: Place, count: int) -> NDArray[Any] | None:
+    """The offset and length of each chunk."""
+    if not (state := places.state(shard)):
+        assets.require_blank(shard)
+        return None
+    length = min(16 * count + 4, state.size)
+    (listing,) = _ranges(shard, [[state.size - length, length]]) if length else [b""]
+    return np.frombuffer(_checked(shard, listing), "<u8").reshape(count, 2)
+
+
+def _ranges(shard: Place, spans: Sequence[Sequence[int]]) -> Iterator[bytes]:
+    if isinstance(shard, Path):
+        with shard.open("rb", buffering=0) as file:
+            for offset, length in spans:
+                file.seek(offset)
+                yield file.read(length)
+    elif spans:
+        starts, lengths = zip(*spans, strict=True)
+        with shard.using() as store:
+            yield from map(bytes, store.get_ranges(shard.key, starts=starts, lengths=lengths))
+
+
+@lru_cache(maxsize=4096)
+def _layout(path: Place) -> tuple[list[int], list[int], list[int], Any]:
     """The shapes of an array, its shards and its chunks, and its fill value."""
     metadata = read_metadata(path)
     shard = metadata["chunk_grid"]["configuration"]["chunk_shape"]
@@ -177,11 +219,9 @@ def _shifted(span: range, origin: int) -> slice:
     return slice(span.start - origin, span.stop - origin)
 
 
-def _checked(file: io.FileIO, offset: int, length: int) -> bytes:
-    file.seek(offset)
-    content = file.read(length - 4)
-    if file.read(4) != _crc(content):
-        raise SwathError(f"{file.name} is damaged. Restore it from a backup.")
+def _checked(shard: Place, piece: bytes) -> bytes:
+    if piece[-4:] != _crc(content := piece[:-4]):
+        raise SwathError(f"{shard} is damaged. Restore it from a backup.")
     return content
 
 
@@ -202,16 +242,34 @@ def _crc(content: bytes) -> bytes:
     return google_crc32c.value(content).to_bytes(4, "little")
 
 
-def read_metadata(path: Path) -> Json:
+def read_metadata(path: Place) -> Json:
     return json.loads((path / "zarr.json").read_bytes())
 
 
+def read(path: Place, part: Any = ...) -> NDArray[Any]:
+    """Part of a cloud's or a photo's array."""
+    array = open_array(path)
+    try:
+        with path.using() if isinstance(path, Blob) else nullcontext():
+            return np.asarray(array[part])
+    except (RuntimeError, ValueError):
+        raise SwathError(f"{path} is damaged. Restore it from a backup.") from None
+
+
 @lru_cache(maxsize=4096)
-def open_array(path: Path) -> zarr.Array[Any]:
+def open_array(path: Place) -> zarr.Array[Any]:
     """Stored arrays never change, so their handles can be kept."""
     import zarr
-    from zarr.storage import LocalStore, StorePath
+    from zarr.storage import LocalStore, ObjectStore, StorePath
 
-    # The Rust pipeline reads shards faster than Zarr's own, and releases the GIL.
-    zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"})
-    return zarr.Array.from_dict(StorePath(LocalStore(path)), read_metadata(path))
+    assets.require_whole(path)
+    metadata, settings = read_metadata(path), {}
+    if isinstance(path, Blob):
+        with path.using() as store:
+            where = StorePath(ObjectStore(store, read_only=True), path.key)
+    else:
+        # It is faster than Zarr's own and releases the GIL, but would connect anew for each array.
+        where = StorePath(LocalStore(path))
+        settings["codec_pipeline.path"] = "zarrs.ZarrsCodecPipeline"
+    with _configuring, zarr.config.set(settings):
+        return zarr.Array.from_dict(where, metadata)

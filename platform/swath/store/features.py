@@ -21,7 +21,9 @@ from shapely.affinity import translate
 from swath.store import grids, threads
 from swath.store.footprint import grid_footprint
 from swath.store.grids import LONLAT, Array, Window
+from swath_catalog import places
 from swath_catalog.item import Item
+from swath_catalog.places import Place
 
 ASSET = "features"
 MEDIA_TYPE = "application/vnd.apache.parquet"
@@ -56,15 +58,19 @@ def writer(path: Path, attributes: pa.Schema, crs: str, types: Sequence[str]) ->
 
 @dataclass(frozen=True, slots=True)
 class Features:
-    path: Path
+    place: Place
     crs: str
     footprint: shapely.Geometry
 
     @classmethod
-    def open(cls, root: Path, item: Item) -> Features:
+    def open(cls, root: Place, item: Item) -> Features:
         return cls(
             root / item.assets[ASSET]["href"], grids.crs_from(item.properties), item.geometry
         )
+
+    @property
+    def path(self) -> Path:
+        return places.local(self.place)
 
     def batches(self, columns: Sequence[str], where: pc.Expression) -> Iterator[pa.Table]:
         """The features that have a class and pass a filter."""

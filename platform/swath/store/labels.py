@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from swath.store.raster import Layer, layers_of
 from swath.store.selection import select
 from swath_catalog.catalog import Catalog
 from swath_catalog.item import Item, Key
+from swath_catalog.places import Place
 
 
 class Validity(NamedTuple):
@@ -45,7 +45,7 @@ class Labels:
     features: Features | None
 
     @classmethod
-    def open(cls, root: Path, item: Item) -> Labels:
+    def open(cls, root: Place, item: Item) -> Labels:
         vector = Features.open(root, item) if features.ASSET in item.assets else None
         return cls(item, layers_of(root, item.assets), vector)
 

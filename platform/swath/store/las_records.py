@@ -21,6 +21,7 @@ from swath.store import axes, threads
 from swath.store.grids import Array
 from swath.store.points import Scaling
 from swath_catalog.item import Item
+from swath_catalog.places import Place
 
 Table = dict[str, Array]
 
@@ -166,9 +167,9 @@ def set_crs(header: laspy.LasHeader, crs: str) -> None:
     header.global_encoding.wkt = header.version.minor >= 4
 
 
-def template(root: Path, item: Item) -> laspy.LasHeader:
+def template(root: Place, item: Item) -> laspy.LasHeader:
     """A stored cloud's header."""
-    with laspy.open(root / item.assets["header"]["href"]) as file:
+    with laspy.open((root / item.assets["header"]["href"]).read_bytes()) as file:
         return file.header
 
 

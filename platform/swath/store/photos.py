@@ -15,6 +15,7 @@ from swath.store import arrays, preview
 from swath.store.grids import Array
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, Json
+from swath_catalog.places import Place
 
 RGB = ("red", "green", "blue")
 STRIP = 1024  # rows or columns in a chunk, at most
@@ -49,7 +50,7 @@ class Layout:
         return (*[slice(None)] * (1 + self.columns), slice(start, start + self.step))
 
 
-def read(root: Path, item: Item, *, side: int | None = None, rgb: bool = False) -> Array:
+def read(root: Place, item: Item, *, side: int | None = None, rgb: bool = False) -> Array:
     """The upright pixels as (y, x, channel), in the source's type.
 
     With `side`, the smallest stored copy that is at least so high and wide, if there is one.
@@ -60,7 +61,7 @@ def read(root: Path, item: Item, *, side: int | None = None, rgb: bool = False) 
     shape = item.properties["proj:shape"]
     enough = (f for f in _factors(*shape) if side and min(shape) // f >= side)
     group = root / item.assets["data"]["href"]
-    planes = np.asarray(arrays.open_array(group / _node(max(enough, default=1)))[...])
+    planes = arrays.read(group / _node(max(enough, default=1)))
     return _rgb(planes, item.properties["swath:channels"]) if rgb else np.moveaxis(planes, 0, -1)
 
 
@@ -84,11 +85,11 @@ def write(group: Path, layout: Layout, strips: Iterable[tuple[int, Array]]) -> A
     return planes
 
 
-def holds(root: Path, item: Item, layout: Layout, strips: Iterable[tuple[int, Array]]) -> bool:
+def holds(root: Place, item: Item, layout: Layout, strips: Iterable[tuple[int, Array]]) -> bool:
     """Whether the item has these very pixels. It stops at the first strip that differs."""
-    stored = arrays.open_array(root / item.assets["data"]["href"] / _node(1))
-    return stored.shape == layout.shape and all(
-        np.array_equal(np.asarray(stored[layout.window(start)]), strip) for start, strip in strips
+    stored = root / item.assets["data"]["href"] / _node(1)
+    return arrays.open_array(stored).shape == layout.shape and all(
+        np.array_equal(arrays.read(stored, layout.window(start)), strip) for start, strip in strips
     )
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +14,12 @@ from swath.store.grids import Array
 from swath.store.points import Cloud, region_for
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
+from swath_catalog.places import Place
 
 _AXES = {"x": "X", "y": "Y", "z": "Z"}  # coordinates, and the stored integers behind them
 
 
-def near(root: Path, items: Sequence[Item], region: Region | None) -> list[Cloud]:
+def near(root: Place, items: Sequence[Item], region: Region | None) -> list[Cloud]:
     """The clouds that may reach into the region, or else one: an empty result still has columns."""
     if region and axes.is_local(region.crs):
         found = [item for item in items if item.geometry.is_empty]

@@ -13,6 +13,7 @@ from swath.store import arrays, assets, grids, las_records, threads
 from swath.store.grids import Array
 from swath.store.points import INDEX, ORDER, TILE, Scaling
 from swath_catalog.item import Json
+from swath_catalog.places import Place
 
 _SAMPLE = 600_000  # points at most
 _TYPES = {"f": "floating", "i": "signed", "u": "unsigned"}
@@ -89,14 +90,14 @@ class PointWriter:
             ],
         }
 
-    def assets(self, root: Path, header: laspy.LasHeader) -> Json:
+    def assets(self, root: Place, header: laspy.LasHeader) -> Json:
         """With `preview.png`. A LAS file with no points keeps the header for export."""
         # Changed in place: given a new list, laspy rewrites the records that name extra dimensions.
         for records in (header.vlrs, header.evlrs or []):
             records[:] = [vlr for vlr in records if vlr.user_id != "copc"]
         with las_records.writing(template := self._group.with_name("header.las"), header):
             pass
-        href = self._group.relative_to(root).as_posix()
+        href = assets.href(root, self._group)
         return {
             "data": {"href": href, "type": arrays.MEDIA_TYPE, "roles": ["data"]},
             "header": assets.file_asset(root, template, "application/vnd.las", "metadata"),

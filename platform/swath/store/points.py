@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import shapely
@@ -23,6 +22,7 @@ from swath.store.grids import Array
 from swath_catalog.errors import SwathError
 from swath_catalog.geometry import parse_box
 from swath_catalog.item import Item, Json
+from swath_catalog.places import Place
 
 TILE = 1 << 15
 RUN = 1 << 21
@@ -41,11 +41,11 @@ Scaling = Mapping[str, tuple[Sequence[float], Sequence[float]]]  # dimension -> 
 @dataclass(frozen=True, slots=True)
 class Cloud:
     item: Item
-    group: Path
+    group: Place
     paths: dict[str, str]  # dimension -> array
 
     @classmethod
-    def open(cls, root: Path, item: Item) -> Cloud:
+    def open(cls, root: Place, item: Item) -> Cloud:
         group = root / item.assets["data"]["href"]
         return cls(item, group, arrays.read_metadata(group)["attributes"]["dimensions"])
 
@@ -68,7 +68,7 @@ class Cloud:
         return (attributes["scales"], attributes["offsets"]) if "scales" in attributes else None
 
     def stored(self, name: str, span: slice) -> Array:
-        return np.asarray(arrays.open_array(self.group / self.paths.get(name, name))[span])
+        return arrays.read(self.group / self.paths.get(name, name), span)
 
     def physical(self, name: str, span: slice) -> Array:
         values, scaling = self.stored(name, span), self._scaling(name)

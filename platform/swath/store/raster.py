@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import cached_property
-from pathlib import Path
 
 from odc.geo.geobox import GeoBox
 
 from swath.store import arrays, geozarr, grids
+from swath.store.assets import href
 from swath.store.bands import Band, Role
 from swath.store.footprint import Region
 from swath.store.grids import Array, Window
@@ -19,6 +19,7 @@ from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.geometry import bounds
 from swath_catalog.item import Item, Json, Kind
+from swath_catalog.places import Place
 from swath_catalog.times import Period
 
 KINDS: tuple[Kind, ...] = ("raster", "labels", "map")
@@ -28,7 +29,7 @@ KINDS: tuple[Kind, ...] = ("raster", "labels", "map")
 class Layer:
     """One stored band."""
 
-    group: Path
+    group: Place
     grid: GeoBox
     band: Band
     held: dict[int, Array] = field(default_factory=dict, compare=False)  # levels just written
@@ -45,7 +46,7 @@ class Raster:
     layers: dict[str, Layer]
 
     @classmethod
-    def open(cls, root: Path, item: Item) -> Raster:
+    def open(cls, root: Place, item: Item) -> Raster:
         """Reads nothing: the item says all there is to know before the pixels."""
         return cls(item, layers_of(root, item.assets))
 
@@ -114,7 +115,7 @@ def finest(candidates: Iterable[GeoBox]) -> GeoBox:
     return min(candidates, key=grids.pixel_size)
 
 
-def layers_of(root: Path, assets: Json) -> dict[str, Layer]:
+def layers_of(root: Place, assets: Json) -> dict[str, Layer]:
     layers = {}
     for asset in assets.values():
         if asset["type"] == arrays.MEDIA_TYPE:
@@ -124,14 +125,14 @@ def layers_of(root: Path, assets: Json) -> dict[str, Layer]:
     return layers
 
 
-def zarr_assets(root: Path, layers: Iterable[Layer]) -> Json:
+def zarr_assets(root: Place, layers: Iterable[Layer]) -> Json:
     """One asset per group, which is one per grid: `data`, `data_2` and so on."""
-    groups: dict[Path, list[Layer]] = {}
+    groups: dict[Place, list[Layer]] = {}
     for layer in layers:
         groups.setdefault(layer.group, []).append(layer)
     return {
         "data" if number == 1 else f"data_{number}": {
-            "href": group.relative_to(root).as_posix(),
+            "href": href(root, group),
             "type": arrays.MEDIA_TYPE,
             "roles": ["data"],
             "bands": [layer.band.to_stac() for layer in members],

@@ -28,3 +28,8 @@ def recognises(path: Path, settings: options.Ingest) -> bool:
 
 def prj_beside(path: Path) -> Path | None:
     return next(filter(Path.is_file, map(path.with_suffix, (".prj", ".PRJ"))), None)
+
+
+def stem(path: Path) -> Path:
+    """What the files of one cloud in several formats share."""
+    return path.with_name(path.stem.lower().removesuffix(".copc") + ".*")

@@ -13,17 +13,13 @@ from pathlib import Path
 import shapely
 
 from swath.sources import files
+from swath.sources.clouds import stem
 from swath.sources.clouds.file import CloudFile, footprint
 from swath.store import axes, grids, threads
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, Json
 
 _SLACK = 0.02  # metres by which formats round a point differently
-
-
-def stem(path: Path) -> Path:
-    """What the files of one cloud in several formats share."""
-    return path.with_name(path.stem.lower().removesuffix(".copc") + ".*")
 
 
 def twins(found: Sequence[CloudFile]) -> list[CloudFile]:

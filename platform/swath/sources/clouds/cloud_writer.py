@@ -24,6 +24,7 @@ from swath.store.points import ASPRS, Scaling, curve_order, whole_runs
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, Json, Key, fingerprint
+from swath_catalog.places import Place
 
 _VERSION = 2
 _UNSTATED_PRECISION = 1e-6  # metres, for formats with no scale
@@ -54,7 +55,7 @@ def fingerprint_of(file: CloudFile, filters: Filters | None) -> str:
 
 
 def write(
-    root: Path, key: Key, file: CloudFile, filters: Filters | None, current: Item | None
+    root: Place, key: Key, file: CloudFile, filters: Filters | None, current: Item | None
 ) -> Change:
     with assets.fresh_folder(root, key) as folder:
         try:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from swath import options
 from swath.jobs import Failure, Job, Plan, first_few
-from swath.sources.clouds import claims, cloud_writer, las
+from swath.sources.clouds import claims, cloud_writer, las, stem
 from swath.sources.clouds import file as cloud_file
 from swath.sources.clouds.file import CloudFile
 from swath.sources.clouds.filters import Filters
@@ -19,6 +19,7 @@ from swath.store import threads
 from swath.store.points import RUN
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, Key
+from swath_catalog.places import Place
 
 _FOR_RASTERS = ("bands", "scale", "offset", "resolution", "like", "despeckle")
 
@@ -41,7 +42,7 @@ def probe(path: Path, settings: options.Ingest, known: Mapping[str, str]) -> Clo
 
 
 def plan(
-    root: Path,
+    root: Place,
     collection: str,
     found: Sequence[CloudFile | Unread],
     current: Sequence[Item],
@@ -75,9 +76,9 @@ def _one_of_each(found: Sequence[CloudFile | Unread], result: Plan) -> list[Clou
     clouds = [file for file in found if isinstance(file, CloudFile)]
     twins = claims.twins(clouds)
     passed = [file.path for file in twins]
-    stems = {claims.stem(file.path) for file in clouds if file.count}
+    stems = {stem(file.path) for file in clouds if file.count}
     for file in (it for it in found if isinstance(it, Unread)):
-        if claims.stem(file.source.path) in stems:
+        if stem(file.source.path) in stems:
             passed.append(file.source.path)
         else:
             result.failed.append(Failure(file.source.label, file.message))

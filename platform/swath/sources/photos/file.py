@@ -23,6 +23,7 @@ from swath.store.grids import LONLAT
 from swath_catalog.commit import Change
 from swath_catalog.geometry import NOWHERE
 from swath_catalog.item import Item, Json, Key, fingerprint
+from swath_catalog.places import Place
 from swath_catalog.times import utc
 
 _VERSION = 1
@@ -78,7 +79,7 @@ def probe(path: Path, settings: options.Ingest, known: Mapping[str, str]) -> Pho
     )
 
 
-def write(root: Path, key: Key, copies: Sequence[PhotoFile], current: Item | None) -> Change:
+def write(root: Place, key: Key, copies: Sequence[PhotoFile], current: Item | None) -> Change:
     file = copies[0]
     with assets.fresh_folder(root, key) as folder:
         group, preview = folder / "photo.zarr", folder / "preview.jpg"
@@ -104,7 +105,7 @@ def write(root: Path, key: Key, copies: Sequence[PhotoFile], current: Item | Non
             "swath:dated_by": file.dating.origin,
             "swath:sources": records,
         }
-        href = group.relative_to(root).as_posix()
+        href = assets.href(root, group)
         item = Item(
             collection=key.collection,
             id=key.id,

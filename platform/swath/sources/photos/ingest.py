@@ -7,7 +7,6 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from pathlib import Path
 
 from swath.jobs import Failure, Job, Plan, SourceError
 from swath.sources.dates import Dating
@@ -17,6 +16,7 @@ from swath.sources.photos.folders import Label
 from swath.store import photos
 from swath.store.classes import class_key
 from swath_catalog.item import Item, Json, Key
+from swath_catalog.places import Place
 
 __all__ = ["plan", "probe"]
 
@@ -24,7 +24,7 @@ _SAME_PLACE = 1e-5  # degrees, about a metre: editors round what they write back
 
 
 def plan(
-    root: Path, collection: str, found: Sequence[PhotoFile], current: Sequence[Item], result: Plan
+    root: Place, collection: str, found: Sequence[PhotoFile], current: Sequence[Item], result: Plan
 ) -> None:
     result.notes += _notes(found)
     if found and found[0].labelled:
@@ -111,7 +111,7 @@ def _dated_as(item: Item, file: PhotoFile) -> PhotoFile:
     return replace(file, dating=Dating.from_record(_record(item)))
 
 
-def _edits(root: Path, file: PhotoFile, item: Item) -> bool:
+def _edits(root: Place, file: PhotoFile, item: Item) -> bool:
     """Whether a changed file is still the item's photo, and not a new one under a reused name."""
     before, now = _record(item)["taken"], file.shot.taken
     if before and before == now:
@@ -123,7 +123,7 @@ def _edits(root: Path, file: PhotoFile, item: Item) -> bool:
     return not (before and now) or _same_pixels(root, file, item)
 
 
-def _same_pixels(root: Path, file: PhotoFile, item: Item) -> bool:
+def _same_pixels(root: Place, file: PhotoFile, item: Item) -> bool:
     try:
         with pixels.decoding(file.picture) as (layout, strips):
             return photos.holds(root, item, layout, strips)

@@ -86,7 +86,7 @@ def opened(where: Path | Url, *, parallel: bool = False) -> Iterator[Dataset]:
             with file:
                 yield file
     except RasterioError as error:
-        raise SourceError(where, _damaged(error)) from None
+        raise SourceError(where, *_damaged(error, isinstance(where, Url))) from None
 
 
 def _read(file: Dataset, bands: Sequence[Band], window: Window) -> Iterator[Block]:
@@ -147,14 +147,15 @@ def _batches(bands: Sequence[Band], window: Window) -> Iterator[list[Band]]:
         yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
 
-def _damaged(error: BaseException) -> str:
+def _damaged(error: BaseException, remote: bool) -> tuple[str, bool]:
+    """Also tells whether it may pass. GDAL reports a broken connection as a short file."""
     while error.__cause__:
         error = error.__cause__
     if "not recognized as" in str(error):
-        return "It is in no format that Swath reads, or it is damaged. Check the file."
+        return "It is in no format that Swath reads, or it is damaged. Check the file.", False
     if status := re.search(r"(?:response|error).code\W+([45]\d\d)", str(error)):
-        return web.refusal(int(status[1]))
+        return web.refusal(int(status[1])), int(status[1]) in web.BUSY
     cause = re.sub(
         r"[?#]\S+", "", web.scrub(str(error).strip())
     )  # GDAL may name a file by its query
-    return f"It is truncated or damaged ({cause}). Copy or download it again."
+    return f"It is truncated or damaged ({cause}). Copy or download it again.", remote

@@ -35,6 +35,7 @@ from swath.store.footprint import Region, grid_footprint
 from swath.store.raster import Raster
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
+from swath_catalog.places import Place
 
 _CLOUD_MASKED = ("landsat", "planetscope", "sentinel-2")
 _DARKEST = ("red", "blue", "green", "swir22", "swir16")
@@ -72,7 +73,7 @@ def prepare(
 
 
 def plan(
-    root: Path, collection: str, found: Sequence[RasterFile], current: Sequence[Item], result: Plan
+    root: Place, collection: str, found: Sequence[RasterFile], current: Sequence[Item], result: Plan
 ) -> None:
     stored = [Raster.open(root, item) for item in current if "swath:family" in item.properties]
     indexed = {item.id: item for item in current if item.kind == "remote"}

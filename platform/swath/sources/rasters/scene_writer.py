@@ -25,11 +25,12 @@ from swath.store.raster import Layer, finest, zarr_assets
 from swath.store.writer import RasterWriter
 from swath_catalog.commit import Change
 from swath_catalog.item import Item, Json, Key
+from swath_catalog.places import Place
 
 _WORTH_SHARING = 1 << 20  # pixels
 
 
-def write(root: Path, collection: str, scene: Scene, over: Item | None) -> Change:
+def write(root: Place, collection: str, scene: Scene, over: Item | None) -> Change:
     key = Key(collection, scene.id)
     with assets.fresh_folder(root, key) as folder:
         writers = _writers(folder / "data.zarr", scene)

@@ -156,29 +156,67 @@ def _of_products(files: Sequence[RasterFile], stored: Sequence[Scene]) -> list[S
 def _of_plain(
     files: Sequence[RasterFile], stored: Sequence[Scene]
 ) -> tuple[list[Scene], list[Failure]]:
-    days: dict[tuple[str, str], list[Scene]] = defaultdict(list)
-    for scene in stored:
-        days[scene.family, _stem(scene.family, scene.dating)].append(scene)
-    failed = []
-    moments = defaultdict(list)
-    for file in files:
-        moments[file.dating.start].append(file)
+    days: dict[tuple[str, str], tuple[list[Scene], list[RasterFile]]] = defaultdict(
+        lambda: ([], [])
+    )
     for file in sorted(files, key=_precedence):
-        day = days[file.family, _stem(file.family, file.dating)]
-        try:
-            joined = _scene_for(file, day, moments[file.dating.start])
-        except SwathError as error:
-            failed.append(file.failure(str(error)))
-            continue
-        if joined is None:
-            day.append(joined := Scene(file.family, file.extent))
-        joined.files.append(file)
-    scenes = []
-    for (_, stem), day in days.items():
-        for scene in day:
+        days[file.family, _stem(file.family, file.dating)][1].append(file)
+    for scene in stored if days else ():
+        if (key := (scene.family, _stem(scene.family, scene.dating))) in days:
+            days[key][0].append(scene)
+    scenes, failed = [], []
+    for (_, stem), members in days.items():
+        day = _Day(*members)
+        for file in day.files:
+            near = day.files_at(file.extent)
+            simultaneous = [it for it in near if it.dating.start == file.dating.start]
+            try:
+                day.join(file, _scene_for(file, day.scenes_at(file.extent, file), simultaneous))
+            except SwathError as error:
+                failed.append(file.failure(str(error)))
+        for scene in day.scenes:
             failed += _drop_rivals(scene)
-        scenes += _named([scene for scene in day if scene.files or scene.current], stem)
+        scenes += _named(day, stem)
     return scenes, failed
+
+
+class _Day:
+    """The stored scenes and the new files of a day, indexed by place: it may have many tiles."""
+
+    def __init__(self, stored: list[Scene], files: list[RasterFile]) -> None:
+        self.scenes, self.files = list(stored), files
+        self._members: list[Scene | RasterFile] = [*stored, *files]
+        self._tree = shapely.STRtree([_ground(it.extent) for it in self._members])
+        self._order = {scene: number for number, scene in enumerate(stored)}
+        self._homes: dict[Scene | RasterFile, Scene] = {scene: scene for scene in stored}
+        self._had = defaultdict(list)
+        for scene in stored:
+            for record in scene.sources:
+                self._had[record["location"]].append(scene)
+
+    def join(self, file: RasterFile, scene: Scene | None) -> None:
+        if scene is None:
+            self._order[scene := Scene(file.family, file.extent)] = len(self.scenes)
+            self.scenes.append(scene)
+        scene.files.append(file)
+        self._homes[file] = scene
+
+    def files_at(self, extent: GeoBox) -> list[RasterFile]:
+        return [it for it in self._at(extent) if isinstance(it, RasterFile)]
+
+    def scenes_at(self, extent: GeoBox, file: RasterFile | None = None) -> list[Scene]:
+        """Those that may have this extent, or have had the file."""
+        found = {self._homes[it] for it in self._at(extent) if it in self._homes}
+        found.update(self._had[file.source.location] if file else ())
+        return sorted(found, key=self._order.__getitem__)
+
+    def _at(self, extent: GeoBox) -> list[Scene | RasterFile]:
+        return [self._members[number] for number in self._tree.query(_ground(extent).centroid)]
+
+
+def _ground(extent: GeoBox) -> shapely.Geometry:
+    """In its own CRS, with the pixel more by which another band may overhang it."""
+    return grids.to_world(Window.of(extent).pad(1).box, extent)
 
 
 def validity(dating: Dating) -> str:
@@ -268,25 +306,29 @@ def _drop_rivals(scene: Scene) -> list[Failure]:
     return failed
 
 
-def _named(day: list[Scene], stem: str) -> list[Scene]:
+def _named(day: _Day, stem: str) -> list[Scene]:
     """Ids hold the day and the place, and the time only where a place has several scenes a day."""
-    for scene in day:
+    scenes = [scene for scene in day.scenes if scene.files or scene.current]
+    for scene in scenes:
         if not scene.id:
             scene.extent = finest(file.extent for file in scene.files)
-    for scene in day:
+    ids = {scene.id for scene in scenes}
+    words = {word for name in ids for word in name.split("_")}
+    for scene in scenes:
         if not scene.id:
             place = grids.grid_place(scene.extent)
+            others = (it for it in day.scenes_at(scene.extent) if it.files or it.current)
             # An item that was cut anew still has the id of its first extent.
-            shared = any(
-                other is not scene
-                and (_same_extent(other.extent, scene.extent) or place in other.id)
-                for other in day
+            shared = place in words or any(
+                other is not scene and _same_extent(other.extent, scene.extent) for other in others
             )
             clock = f"T{scene.dating.start:%H%M%S}" if shared else ""
             name = f"{stem}{clock}_{place}"
             visual = shared and is_visual(band for band, _ in scene.bands)
-            scene.id = f"{name}_visual" if visual or name in (it.id for it in day) else name
-    return day
+            scene.id = f"{name}_visual" if visual or name in ids else name
+            ids.add(scene.id)
+            words.add(place)
+    return scenes
 
 
 def _same_extent(one: GeoBox, other: GeoBox) -> bool:

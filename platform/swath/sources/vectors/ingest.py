@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time
 from functools import partial
-from pathlib import Path
 
 import shapely
 
@@ -23,6 +22,7 @@ from swath.store.labels import Validity
 from swath_catalog.errors import SwathError
 from swath_catalog.geometry import bounds
 from swath_catalog.item import Item, Json, fingerprint
+from swath_catalog.places import Place
 
 __all__ = ["plan", "probe"]
 
@@ -41,7 +41,7 @@ class _Read:
 
 
 def plan(
-    root: Path, collection: str, found: Sequence[VectorFile], current: Sequence[Item], result: Plan
+    root: Place, collection: str, found: Sequence[VectorFile], current: Sequence[Item], result: Plan
 ) -> None:
     stored = [item for item in current if features.ASSET in item.assets]
     by_request = defaultdict(list)

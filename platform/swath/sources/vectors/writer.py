@@ -27,13 +27,14 @@ from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
 from swath_catalog.geometry import bounds
 from swath_catalog.item import Item, Key
+from swath_catalog.places import Place
 
 Classes = Mapping[Label, Category]  # by identity
 Draft = tuple[Item, Classes]  # an item that lacks only its assets
 
 
 def write(
-    root: Path,
+    root: Place,
     file: VectorFile,
     drafts: Sequence[Draft],
     expect: Mapping[Key, str],
@@ -56,7 +57,7 @@ def write(
     return Change(items, retire, expect)
 
 
-def _write(root: Path, folder: Path, layer: Layer, draft: Item, classes: Classes) -> Item:
+def _write(root: Place, folder: Path, layer: Layer, draft: Item, classes: Classes) -> Item:
     path, picture = folder / "features.parquet", folder / "preview.png"
     # An export of Swath's own has these columns already, and gets them afresh.
     own = {features.CODE, features.NAME, *features.WHEN}

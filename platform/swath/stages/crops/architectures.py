@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 
 from swath.nets.attention import Attention
 from swath.nets.classifier import Classifier
@@ -12,6 +11,7 @@ from swath.nets.svm import Svm
 from swath.stages import models
 from swath.stages.crops.spec import Spec
 from swath_catalog.item import Item
+from swath_catalog.places import Place
 
 ON_A_CALENDAR: dict[str, Callable[..., Classifier]] = {"cnn2d": Cnn2d, "cnn3d": Cnn3d, "svm": Svm}
 
@@ -24,6 +24,7 @@ def network(spec: Spec, classes: int) -> Classifier:
     return Attention(spec.calendar, sensors, classes, **shape)
 
 
-def load(root: Path, model: Item) -> Classifier:
+@models.once
+def load(root: Place, model: Item) -> Classifier:
     models.load(root, model, net := network(Spec.of(model), len(models.classes_of(model))))
     return net.eval()

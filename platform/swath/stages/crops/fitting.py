@@ -16,6 +16,7 @@ from swath.nets.svm import Svm
 from swath.stages import models
 from swath.stages.crops import splits
 from swath.stages.crops.samples import Samples
+from swath.store.checkpoints import Checkpoints
 from swath.store.grids import Array
 from swath_catalog.item import Json
 
@@ -30,6 +31,7 @@ class Fitting:
     drawn: Samples
     settings: options.TrainCrops
     start: Callable[[], Classifier] | None  # makes a network to train; None for an SVM
+    kept: Checkpoints
     fields: Json = field(default_factory=dict)  # what there is to record
 
     def run(self) -> tuple[Classifier, Array | None]:
@@ -65,7 +67,14 @@ class Fitting:
             net, where = self.start(), device.pick()
             # Choosing an epoch by the validation score would flatter that score.
             history = training.fit(
-                net, task, epochs=epochs, device=where, recipe=recipe, on_step=step, best=False
+                net,
+                task,
+                epochs=epochs,
+                device=where,
+                recipe=recipe,
+                on_step=step,
+                best=False,
+                checkpoint=self.kept.slot("last" if self.fields else "first"),
             )
         models.check_converged(history)
         self.fields.setdefault("swath:history", [[epoch.loss, epoch.score] for epoch in history])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import shapely
@@ -21,11 +20,13 @@ from swath.stages.crops.spec import Spec
 from swath.stages.tiles import Tile
 from swath.store import assets
 from swath.store.bands import Category
+from swath.store.checkpoints import Checkpoints
 from swath.store.footprint import grid_footprint
 from swath.store.labels import Legend
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Input, Item, Json, Key, fingerprint
+from swath_catalog.places import Place
 from swath_catalog.times import Period
 
 _VERSION = 2
@@ -34,7 +35,7 @@ _FEW = 20  # samples, below which a class is hardly learnt
 
 @dataclass(frozen=True, slots=True)
 class Lesson:
-    root: Path
+    root: Place
     key: Key
     spec: Spec
     labelled: Labelled
@@ -67,7 +68,8 @@ class Lesson:
         spec = self.spec if self.base else self._measured(drawn)
         features.normalise(drawn.inputs, spec)
         start = None if spec.shape["arch"] == "svm" else partial(self._network, spec, classes)
-        net, matrix = (fitting := Fitting(drawn, self.settings, start)).run()
+        kept = Checkpoints(self.root, self.key, self._fingerprint(self._inputs(drawn.borrowing)))
+        net, matrix = (fitting := Fitting(drawn, self.settings, start, kept)).run()
         if isinstance(net, Svm):
             spec = replace(spec, shape=spec.shape | {"vectors": len(net.vectors)})
         ignored = legend.recoded(self.settings.ignore)
@@ -91,7 +93,8 @@ class Lesson:
             )
         with assets.fresh_folder(self.root, self.key) as folder:
             files = models.save(self.root, folder, net, spec.all_bands)
-            return Change.writing(self._item(properties, files, drawn.borrowing), self.current)
+        kept.clear()
+        return Change.writing(self._item(properties, files, drawn.borrowing), self.current)
 
     def _measured(self, drawn: Samples) -> Spec:
         half = self.spec.halo

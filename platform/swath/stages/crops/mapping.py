@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import shapely
@@ -13,6 +12,7 @@ from odc.geo.geobox import GeoBox
 
 from swath import options, progress
 from swath.export import cog
+from swath.jobs import Job
 from swath.nets import device, engine
 from swath.stages import models
 from swath.stages.crops import architectures, features, fitness
@@ -20,12 +20,15 @@ from swath.stages.crops.spec import Spec
 from swath.stages.tiles import Tile
 from swath.store import assets, classes, grids, preview, threads
 from swath.store.bands import Band
+from swath.store.checkpoints import Checkpoints
 from swath.store.footprint import grid_footprint
+from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
 from swath.store.raster import zarr_assets
 from swath.store.writer import RasterWriter
 from swath_catalog.commit import Change
 from swath_catalog.item import Input, Item, Json, Key, Watch, fingerprint
+from swath_catalog.places import Place
 from swath_catalog.times import Period
 
 _VERSION = 2
@@ -36,7 +39,7 @@ _Task = tuple[Window, Window, bool]  # a shard of the map, a block in it, and wh
 
 @dataclass(frozen=True, slots=True)
 class Mapping:
-    root: Path
+    root: Place
     collection: str
     model: Item
     tile: Tile
@@ -73,20 +76,30 @@ class Mapping:
         parameters = [self.selected, self.tile.layout, self.selection.sar]
         return fingerprint("predict-crops", _VERSION, parameters, self.inputs(borrowed))
 
-    def job(self, current: Item | None) -> Callable[[], Change]:
-        return partial(self._make, current)
+    def job(self, current: Item | None) -> Job:
+        parts = [partial(self._classify, [shard]) for shard in self._shards]
+        work = partial(self._make, current)
+        return Job(self.id, work, exclusive=True, network=True, parts=parts if parts[1:] else ())
+
+    @property
+    def _shards(self) -> list[Window]:
+        return list(Window.of(self.grid).split(SHARD))
+
+    @property
+    def _kept(self) -> Checkpoints:
+        return Checkpoints(self.root, Key(self.collection, self.id), self.fingerprint(True))
 
     def _make(self, current: Item | None) -> Change:
         key = Key(self.collection, self.id)
         categories, spec = models.classes_of(self.model), Spec.of(self.model)
-        dtype = "uint8" if categories[-1].value <= 255 else "uint16"
+        dtype = _codes(self.model).dtype.name
         bands = [
             Band(name="class", dtype=dtype, role="classes", nodata=0, classes=categories),
             Band(name="confidence", dtype="uint8", nodata=_NO_CONFIDENCE, scale=0.01),
         ]
         with assets.fresh_folder(self.root, key) as folder:
             writer = RasterWriter(folder / "data.zarr", self.grid, bands)
-            borrowed = self._classify(writer, spec, np.array([c.value for c in categories], dtype))
+            borrowed = self._classify(writer.shards, writer)
             layers = {layer.band.name: layer for layer in writer.finish()}
             moments = [scene.item.datetime for scene in self.tile.scenes]
             item = Item(
@@ -117,6 +130,7 @@ class Mapping:
             preview.draw_raster(layers, picture := folder / "preview.png")
             item.assets["cog"] = assets.file_asset(self.root, tiff, assets.COG, "data", "visual")
             item.assets.update(assets.preview_asset(self.root, picture))
+        self._kept.clear()
         return Change.writing(item, current)
 
     def _watches(self, spec: Spec) -> Iterator[Watch]:
@@ -125,43 +139,63 @@ class Mapping:
         if self.selection.sar and spec.sar_bands:
             yield self.tile.watch_radar(self.selection.sar, spec.sar_bands, period)
 
-    def _classify(self, writer: RasterWriter, spec: Spec, codes: Array) -> bool:
-        """Fill the writer's shards. Tells whether neighbouring tiles were read."""
-        net = engine.Classify(architectures.load(self.root, self.model))
+    def _classify(self, shards: Sequence[Window], writer: RasterWriter | None = None) -> bool:
+        """Tells whether neighbouring tiles were read. Of several shards, each is also kept."""
+        spec, codes, kept = Spec.of(self.model), _codes(self.model), self._kept
         origin, side = self.window, features.block_size(self.tile, spec)
-        tasks: list[_Task] = []
-        for shard in writer.shards:
-            blocks = list(shard.split(side))
-            tasks += [(shard, block, block is blocks[-1]) for block in blocks]
-        borrowed = False
+        several, borrowed = len(self._shards) > 1, False
         pending: dict[str, Array] = {}
 
-        def read(task: _Task) -> tuple[list[Array] | None, Array]:
-            nonlocal borrowed
+        def tasks() -> Iterator[_Task]:
+            for shard in shards:
+                if several and (done := kept.slot(*shard[:2]).load()):
+                    finish(shard, done)
+                    continue
+                blocks = list(shard.split(side))
+                yield from ((shard, block, block is blocks[-1]) for block in blocks)
+
+        def read(task: _Task) -> tuple[list[Array] | None, tuple[Array, bool]]:
             window = task[1].placed_in(origin)
             mapped = grids.burn(self.tile.owned, window)
             if not mapped.any():
-                return None, mapped
+                return None, (mapped, False)
             block = features.read(self.tile, spec, window)
-            borrowed |= block.borrowed
             features.normalise(block.inputs, spec)
             mapped &= block.seen
-            return block.inputs if mapped.any() else None, mapped
+            return block.inputs if mapped.any() else None, (mapped, block.borrowed)
 
-        def write(task: _Task, mapped: Array, outputs: list[Array] | None) -> None:
-            shard, block, last = task
+        def write(task: _Task, context: tuple[Array, bool], outputs: list[Array] | None) -> None:
+            (shard, block, last), (mapped, lent) = task, context
             if not pending:
                 pending["class"] = np.zeros(shard.shape, codes.dtype)
                 pending["confidence"] = np.full(shard.shape, _NO_CONFIDENCE, np.uint8)
+                pending["borrowed"] = np.zeros(1, bool)
+            pending["borrowed"] |= lent
             if outputs:
                 part = block.within(shard).slices
                 np.copyto(pending["class"][part], codes[outputs[0]], where=mapped)
                 np.copyto(pending["confidence"][part], outputs[1], where=mapped)
-            while last and pending:
-                name, data = pending.popitem()
-                writer.put(name, shard, data)
+            if last:
+                if several:
+                    kept.slot(*shard[:2]).save(pending)
+                finish(shard, pending)
+
+        def finish(shard: Window, done: dict[str, Array]) -> None:
+            nonlocal borrowed
+            borrowed |= bool(done.pop("borrowed")[0])
+            while done:
+                name, data = done.popitem()
+                if writer:
+                    writer.put(name, shard, data)
             advance(1)
 
-        with progress.bar(f"Mapping {self.id}", len(tasks)) as advance:
-            engine.run(net, tasks, read, write, device=device.pick(), readers=min(threads.CORES, 8))
+        net = engine.Classify(architectures.load(self.root, self.model))
+        with progress.bar(f"Mapping {self.id}", len(shards)) as advance:
+            readers = min(threads.CORES, 8)
+            engine.run(net, tasks(), read, write, device=device.pick(), readers=readers)
         return borrowed
+
+
+def _codes(model: Item) -> Array:
+    values = [category.value for category in models.classes_of(model)]
+    return np.array(values, np.uint8 if values[-1] <= 255 else np.uint16)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +26,7 @@ from swath_catalog.catalog import Catalog
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
 from swath_catalog.item import EVALUATIONS, MODELS, Input, Item, Key, check_name, fingerprint
+from swath_catalog.places import Place
 from swath_catalog.times import Period
 
 _VERSION = 1
@@ -85,7 +85,7 @@ def plan(catalog: Catalog, output: str, layer: str, to: str, settings: options.S
 
 @dataclass(frozen=True, slots=True)
 class _Parcels:
-    root: Path
+    root: Place
     collection: str
     parcels: Labels
     maps: Sequence[Raster]

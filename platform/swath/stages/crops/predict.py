@@ -8,7 +8,7 @@ from functools import partial
 import shapely
 
 from swath import options
-from swath.jobs import Job, Plan
+from swath.jobs import Plan
 from swath.stages import imagery, tiles, units
 from swath.stages.crops import fitness
 from swath.stages.crops.mapping import Mapping
@@ -68,7 +68,7 @@ def plan(
         if item and item.fingerprint == mapping.fingerprint(item.properties["swath:borrowed"]):
             result.unchanged.append(item)
         else:
-            result.jobs.append(Job(mapping.id, mapping.job(item), exclusive=True))
+            result.jobs.append(mapping.job(item))
     return result
 
 

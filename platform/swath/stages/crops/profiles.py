@@ -22,6 +22,7 @@ from swath.store.grids import Array, Window
 from swath.store.raster import Raster, inputs_of
 from swath_catalog.catalog import Catalog
 from swath_catalog.item import Item, Json
+from swath_catalog.places import Place
 
 _CHUNKS = 32  # that are read in any case; others only until each group has been seen in `_EACH`
 _EACH = 3
@@ -106,7 +107,7 @@ def _dissimilarities(means: dict[Category, Array], bands: Sequence[str]) -> Iter
 
 
 def _draw(
-    root: Path,
+    root: Place,
     folder: Path,
     item: Item,
     means: dict[Category, Array],

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from swath.store.raster import Raster, open_all
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Json
+from swath_catalog.places import Place
 from swath_catalog.times import Period
 
 
@@ -29,7 +29,7 @@ def season_of(found: Raster) -> Season:
 
 @dataclass(frozen=True, slots=True)
 class Reference:
-    root: Path
+    root: Place
     held: dict[Raster, list[Labels]]  # for every selected map of a season that has any
     legend: Legend  # in the maps' codes
     region: Region | None

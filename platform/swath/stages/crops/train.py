@@ -68,7 +68,7 @@ def plan(
     lesson = Lesson(catalog.root, key, spec, labelled, settings, parameters, base, current)
     if lesson.is_done:
         return Plan(unchanged=[current] if current else [], review=review)
-    return Plan([Job(name, lesson.train, exclusive=True)], review=review)
+    return Plan([Job(name, lesson.train, exclusive=True, network=True, vital=True)], review=review)
 
 
 def _base(catalog: Catalog, name: str, settings: options.TrainCrops) -> Item | None:

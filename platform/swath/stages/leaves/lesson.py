@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import shapely
 import torch
@@ -21,8 +20,10 @@ from swath.stages.leaves.samples import Samples
 from swath.stages.leaves.views import POLICIES, Variant, Viewer
 from swath.store import assets
 from swath.store.bands import Category, colours
+from swath.store.checkpoints import Checkpoints, Slot
 from swath_catalog.commit import Change
 from swath_catalog.item import Input, Item, Json, Key, fingerprint
+from swath_catalog.places import Place
 
 _VERSION = 1
 _RATE = 1.5e-3
@@ -34,7 +35,7 @@ _TOLERANCE = 1.3  # times the strangeness of nearly the strangest known photo
 
 @dataclass(frozen=True)
 class Lesson:
-    root: Path
+    root: Place
     key: Key
     photos: Sequence[Item]  # all that were selected
     parts: Mapping[str, Sequence[Item]]
@@ -72,8 +73,8 @@ class Lesson:
     def train(self) -> Change:
         """The network is scored on the validation photos, and then learns from those too."""
         settings, taught = self.settings, self.parts["train"]
-        checkpoint = models.checkpoint(self.root, self.key, self.fingerprint)
-        stages = [checkpoint.with_suffix(f".{name}") for name in ("basic", "first", "last")]
+        kept = Checkpoints(self.root, self.key, self.fingerprint)
+        stages = [kept.slot(name) for name in ("basic", "first", "last")]
         variants, count = list(map(self._variants, (*taught, *self.held))), len(taught)
         if settings.augmentation == "filtered":
             self._fit(judge := self._network(), variants[:count], "basic", stages[0])
@@ -125,8 +126,7 @@ class Lesson:
                 inputs=self.inputs,
                 watches=(models.watch(self.parameters["collection"], self.settings),),
             )
-        for path in stages:
-            path.unlink(missing_ok=True)
+        kept.clear()
         return Change.writing(item, self.current)
 
     def _targets(self, photos: Sequence[Item]) -> torch.Tensor:
@@ -154,7 +154,7 @@ class Lesson:
         net: PhotoClassifier,
         variants: Sequence[Sequence[Variant]],
         crops: str | None,
-        checkpoint: Path,
+        checkpoint: Slot,
         *,
         finishing: bool = False,
     ) -> list[training.Epoch]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 
 from swath import options, progress
 from swath.jobs import Job, PartialError, Plan, SourceError, first_few
@@ -18,6 +17,7 @@ from swath_catalog.catalog import Catalog
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
 from swath_catalog.item import EVALUATIONS, MODELS, Input, Item, Json, Key, check_name, fingerprint
+from swath_catalog.places import Place
 from swath_catalog.times import Period
 
 UNCERTAIN = "uncertain"
@@ -50,7 +50,9 @@ def plan(
     for some in (due[at : at + _TOGETHER] for at in range(0, len(due), _TOGETHER)):
         expect = {item.key: item.fingerprint for it in some if (item := stored.get(it.id))}
         work = partial(diagnoser.write, some, expect)
-        result.jobs.append(Job(f"{len(some)} photos from {some[0].id}", work, exclusive=True))
+        result.jobs.append(
+            Job(f"{len(some)} photos from {some[0].id}", work, exclusive=True, network=True)
+        )
     return result
 
 
@@ -61,18 +63,19 @@ def _review(items: Sequence[Item]) -> list[str]:
     return [f"Uncertain, as {reason}: {first_few(own)}" for reason, own in titles.items()]
 
 
+@models.once
+def _network(root: Place, model: Item) -> PhotoClassifier:
+    shape = model.properties["swath:network"]
+    net = backbones.network(shape["arch"], shape["size"], models.classes_of(model))
+    models.load(root, model, net)
+    return net
+
+
 @dataclass(frozen=True)
 class Diagnoser:
-    root: Path
+    root: Place
     model: Item
     collection: str
-
-    @cached_property
-    def net(self) -> PhotoClassifier:
-        shape = self.model.properties["swath:network"]
-        net = backbones.network(shape["arch"], shape["size"], models.classes_of(self.model))
-        models.load(self.root, self.model, net)
-        return net
 
     @cached_property
     def taught(self) -> set[str]:
@@ -99,7 +102,7 @@ class Diagnoser:
     def _items(self, photos: Sequence[Item]) -> Iterator[Item]:
         from swath.stages.leaves.views import Variant, Viewer
 
-        net, fields = self.net, self.model.properties
+        net, fields = _network(self.root, self.model), self.model.properties
         viewer = Viewer(self.root, *map(fields["swath:network"].get, ("size", "turns")))
         with progress.bar("Photos", len(photos)) as advance:
             logits, textures, coloured = viewer.outputs(net, list(map(Variant, photos)), advance)

@@ -65,7 +65,11 @@ def plan(
     lesson = Lesson(catalog.root, key, photos, parts, settings, parameters, base, current)
     if current and current.fingerprint == lesson.fingerprint:
         return Plan(unchanged=[current], notes=notes, review=_review)
-    return Plan([Job(name, lesson.train, exclusive=True)], notes=notes, review=_review)
+    return Plan(
+        [Job(name, lesson.train, exclusive=True, network=True, vital=True)],
+        notes=notes,
+        review=_review,
+    )
 
 
 def _review(items: Sequence[Item]) -> list[str]:

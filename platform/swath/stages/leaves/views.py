@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -19,7 +18,9 @@ from swath.nets.photos import PhotoClassifier
 from swath.stages.leaves import backgrounds
 from swath.store import photos, threads
 from swath.store.grids import Array
+from swath_catalog.errors import SwathError, TransientError
 from swath_catalog.item import Item
+from swath_catalog.places import Place
 
 POLICIES = 25
 _FRAME = 1000  # the side on which crops are drawn
@@ -49,14 +50,16 @@ class _SubPolicy(transforms.AutoAugment):  # type: ignore[misc]
 
 @dataclass(frozen=True, slots=True)
 class Viewer:
-    root: Path
+    root: Place
     size: int
     turns: int = 1  # quarter turns of a photo whose logits are averaged
 
     def read(self, photo: Item, side: int) -> Array:
         try:
             return photos.read(self.root, photo, side=side, rgb=True)
-        except (OSError, RuntimeError, ValueError):
+        except TransientError:
+            raise
+        except (OSError, SwathError, ValueError):
             raise SourceError(
                 f"{photo.key} ({photo.properties['title']})",
                 "Its stored pixels are missing or damaged. Ingest it into another collection.",

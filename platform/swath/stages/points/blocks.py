@@ -58,8 +58,17 @@ class Blocks:
     shared: dict[_Key, _Encoded] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def label(self, sources: Sequence[Source], keep: Keep, boxes: Sequence[Box] = ()) -> None:
-        """The first source's labelled points, in the `boxes` or anywhere. The rest are context."""
+    def label(
+        self,
+        sources: Sequence[Source],
+        keep: Keep,
+        boxes: Sequence[Box] = (),
+        part: tuple[int, int] = (0, 1),
+    ) -> None:
+        """The first source's labelled points, in the `boxes` or anywhere. The rest are context.
+
+        `part` is the number of one of so many, which together cover the cloud.
+        """
         where, margin = device.pick(), GROUND_MARGIN * self.spec.cell
         self.net.to(where).eval()
         ordered = sorted(sources, key=lambda source: source.cloud.item.id)
@@ -75,7 +84,8 @@ class Blocks:
                         logits = self.net.classify(device.send(inputs, where), features)
                         keep(places, points, logits.cpu())
 
-        engine.each(compute, [[box] for box in boxes] or _batches(sources[0], self.spec, where))
+        batches = [[box] for box in boxes] or _batches(sources[0], self.spec, where, *part)
+        engine.each(compute, batches)
 
     def _encoded(self, keys: Sequence[_Key], where: torch.device) -> dict[_Key, _Encoded]:
         found = {key: block for key in keys if (block := self.shared.get(key))}
@@ -105,16 +115,19 @@ class Blocks:
         return frame, *frame.inputs(points.take(near), self.spec)
 
 
-def _batches(source: Source, spec: Spec, where: torch.device) -> Iterator[list[Box]]:
+def _batches(
+    source: Source, spec: Spec, where: torch.device, part: int, parts: int
+) -> Iterator[list[Box]]:
     """The blocks that have points, along a curve, so that each finds its tiles still at hand."""
     found = source.census(side := spec.block * MM)
     grid = torch.from_numpy(found[:, :3] - found[:, :3].min(axis=0)) % (1 << voxels.BITS)
     batch: list[Box] = []
     held, room = 0, _TOGETHER.get(where.type, _TOGETHER_ON_A_GPU)
-    for column, row, _, count in found[voxels.z_order(grid).argsort().numpy()].tolist():
+    found = np.array_split(found[voxels.z_order(grid).argsort().numpy()], parts)[part]
+    for column, row, _, count in found.tolist():
         if batch and (held + count > room or len(batch) == _MOST_BLOCKS):
             yield batch
             batch, held = [], 0
         batch.append(Box.cell(column, row, side))
         held += count
-    yield batch
+    yield from filter(None, [batch])

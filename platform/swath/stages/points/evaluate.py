@@ -26,6 +26,7 @@ from swath.store.points import Cloud, region_for, region_of
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
+from swath_catalog.places import Place
 
 _SHOWN = 6  # pictures in the report
 _SAME = 10  # millimetres: what a copy with a coarser scale may have moved a point by
@@ -69,7 +70,7 @@ def plan(catalog: Catalog, output: str, truth: str, settings: options.Evaluate) 
 
 
 def _pair(
-    root: Path,
+    root: Place,
     output: Cloud,
     found: Sequence[Item],
     labelled: Sequence[Item],

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import shapely
@@ -22,12 +21,14 @@ from swath.stages.points.reading import Points, Source
 from swath.stages.points.schemes import Scheme
 from swath.stages.points.spec import Spec
 from swath.store import assets
+from swath.store.checkpoints import Checkpoints, Slot
 from swath.store.footprint import Region
 from swath.store.grids import Array
 from swath.store.points import Cloud
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Input, Item, Json, Key, fingerprint
+from swath_catalog.places import Place
 
 _VERSION = 1
 _FEWEST, _FEW = 20, 1000  # points of a class: to be learnt at all, and to be learnt well
@@ -38,7 +39,7 @@ _CALIBRATING = 16  # of the points held out, one in so many
 
 @dataclass(frozen=True, slots=True)
 class Lesson:
-    root: Path
+    root: Place
     key: Key
     clouds: Sequence[Cloud]
     unlabelled: Sequence[Item]
@@ -75,12 +76,12 @@ class Lesson:
         scheme, spec = self.scheme.only(learnt), self._spec(sources, census)
         classes = [self.scheme.classes[number] for number in learnt]
         groups = self._surveys(self._sources(scheme, spec.inputs), spec)
-        checkpoint = models.checkpoint(self.root, self.key, self.fingerprint)
+        kept = Checkpoints(self.root, self.key, self.fingerprint)
         with training.seeded(settings.seed):
             net = spec.network(len(classes))
             if self.base:
                 models.inherit(self.root, self.base, net, classes)
-            history = self._fit(net, spec, groups, census, scheme, checkpoint)
+            history = self._fit(net, spec, groups, census, scheme, kept.slot("state"))
         properties = {
             **spec.fields(),
             "swath:scheme": self.scheme.to_json(),
@@ -118,7 +119,7 @@ class Lesson:
                 if self.region
                 else (models.watch(self.parameters["collection"], settings),),
             )
-        checkpoint.unlink(missing_ok=True)
+        kept.clear()
         return Change.writing(item, self.current)
 
     def _sources(self, scheme: Scheme, inputs: tuple[str, ...]) -> list[Source]:
@@ -175,7 +176,7 @@ class Lesson:
         groups: Sequence[Sequence[Source]],
         census: Census,
         scheme: Scheme,
-        checkpoint: Path,
+        checkpoint: Slot,
     ) -> list[training.Epoch]:
         settings, counts = self.settings, torch.from_numpy(census.counts[census.taught].sum(axis=0))
         criterion = partial(

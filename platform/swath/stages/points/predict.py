@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from swath import options
-from swath.jobs import Job, Plan
+from swath.jobs import Plan
 from swath.stages.points import clouds
 from swath.stages.points.segmenting import CONFIDENCE, Segmenter, Twin
 from swath.stages.points.spec import Spec
@@ -52,7 +52,7 @@ def plan(
             continue
         if item and (why := _loss(item, cloud, region)):
             raise SwathError(f"{item.key} already holds {why}. Choose another collection for --to.")
-        result.jobs.append(Job(cloud.id, partial(twin.write, item), exclusive=True))
+        result.jobs.append(twin.job(item))
     return result
 
 

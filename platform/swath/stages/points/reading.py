@@ -126,7 +126,15 @@ class Source:
 
     def census(self, side: float) -> Array:
         """A row for each square of the map and label in it: column, row, label and points."""
+        if side not in self._counted:
+            self._counted[side] = self._count(side)
+        return self._counted[side]
 
+    @cached_property
+    def _counted(self) -> dict[float, Array]:
+        return {}
+
+    def _count(self, side: float) -> Array:
         def count(tile: int) -> Array:
             xyz, labels = self.placed(tile)
             return _summed(np.vstack([np.floor(xyz[:2] / side), labels])[:, labels >= 0])

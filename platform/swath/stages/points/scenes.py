@@ -64,11 +64,17 @@ class Scenes(Samples):
 class Voting:
     net: PointTransformer
 
-    def label(self, sources: Sequence[Source], keep: Keep, boxes: Sequence[Box] = ()) -> None:
+    def label(
+        self,
+        sources: Sequence[Source],
+        keep: Keep,
+        boxes: Sequence[Box] = (),
+        part: tuple[int, int] = (0, 1),
+    ) -> None:
         """As `Blocks.label`. The logits are those of the votes' shares."""
         source, reader = sources[0], Reader(0)
         shares = source.cloud.item.properties["pc:count"] // _HELD + 1
-        for share in range(shares):
+        for share in range(part[0], shares, part[1]):
             parts = reader.within(source, Box.everywhere(), shares, share)
             places, points = zip(*parts, strict=True)
             joined = Points.join(points)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import laspy
@@ -14,6 +14,8 @@ import torch
 
 from swath import progress
 from swath.export import copc
+from swath.jobs import Job
+from swath.nets.ptv3 import PointTransformer
 from swath.sources.clouds import dimensions
 from swath.sources.clouds.file import footprint
 from swath.stages import models, surveys
@@ -24,31 +26,39 @@ from swath.stages.points.reading import Points, Source
 from swath.stages.points.scenes import Voting
 from swath.stages.points.spec import Spec
 from swath.store import assets, axes, grids, las_records, preview
+from swath.store.checkpoints import Checkpoints
 from swath.store.footprint import Region
 from swath.store.grids import Array
 from swath.store.point_writer import PointWriter
 from swath.store.points import RUN, Cloud, curve_order, whole_runs
+from swath_catalog import places
 from swath_catalog.commit import Change
 from swath_catalog.item import Input, Item, Key, fingerprint
+from swath_catalog.places import Place
 
 _VERSION = 1
 CONFIDENCE, FORMER = "confidence", "source_classification"
+_PART = 4 << 20  # points of a large cloud that are kept, or given to a worker, together
 _RESULT = np.dtype([("code", "u1"), ("percent", "u1")])  # 0 percent: beyond the box
+
+
+@models.once
+def _network(root: Place, model: Item) -> PointTransformer:
+    models.load(root, model, net := Spec.of(model).network(len(models.classes_of(model))))
+    return net
 
 
 @dataclass(eq=False)
 class Segmenter:
     """What the clouds of one step share: the network, and what it has read and worked out."""
 
-    root: Path
+    root: Place
     model: Item
     sources: dict[tuple[Key, str, Region | None], Source] = field(default_factory=dict)
 
     @cached_property
     def labeller(self) -> Blocks | Voting:
-        spec = Spec.of(self.model)
-        models.load(self.root, self.model, net := spec.network(len(models.classes_of(self.model))))
-        return samplings.labeller(net, spec)
+        return samplings.labeller(_network(self.root, self.model), Spec.of(self.model))
 
     def source(self, item: Item, crs: str, region: Region | None) -> Source:
         if (key := (item.key, crs, region)) not in self.sources:
@@ -56,18 +66,23 @@ class Segmenter:
             self.sources[key] = Source(Cloud.open(self.root, item), crs, inputs, region)
         return self.sources[key]
 
-    def run(self, sources: Sequence[Source], results: Array) -> None:
-        codes = np.array([category.value for category in models.classes_of(self.model)])
-        item, temperature = sources[0].cloud.item, self.labeller.net.temperature.item()
-        with progress.bar(clouds.title(item), item.properties["pc:count"]) as advance:
+    def run(
+        self, sources: Sequence[Source], part: tuple[int, int], advance: Callable[[int], None]
+    ) -> dict[str, Array]:
+        """Of a part of the first cloud: each point's place in the store, class and confidence."""
+        codes = np.array([category.value for category in models.classes_of(self.model)], np.uint8)
+        temperature = self.labeller.net.temperature.item()
+        found = [(np.empty(0, np.int64), codes[:0], codes[:0])]
 
-            def keep(places: Array, points: Points, logits: torch.Tensor) -> None:
-                chances, chosen = (logits / temperature).T.contiguous().softmax(0).max(0)
-                results["code"][places] = codes[chosen.numpy()]
-                results["percent"][places] = (100 * chances).round().clamp(min=1).numpy()
-                advance(len(places))
+        def keep(rows: Array, points: Points, logits: torch.Tensor) -> None:
+            chances, chosen = (logits / temperature).T.contiguous().softmax(0).max(0)
+            percent = (100 * chances).round().clamp(min=1).to(torch.uint8)
+            found.append((rows, codes[chosen.numpy()], percent.numpy()))
+            advance(len(rows))
 
-            self.labeller.label(sources, keep)
+        self.labeller.label(sources, keep, part=part)
+        columns = map(np.concatenate, zip(*found, strict=True))
+        return dict(zip(("rows", "code", "percent"), columns, strict=True))
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,19 +106,58 @@ class Twin:
     def fingerprint(self) -> str:
         return fingerprint("predict-points", _VERSION, self._box, self.inputs)
 
+    def job(self, current: Item | None) -> Job:
+        parts = [partial(self._part, number) for number in range(self._parts)]
+        work = partial(self.write, current)
+        return Job(
+            self.cloud.id, work, exclusive=True, network=True, parts=parts if parts[1:] else ()
+        )
+
+    @property
+    def _parts(self) -> int:
+        return self.cloud.properties["pc:count"] // _PART + 1
+
+    @property
+    def _kept(self) -> Checkpoints:
+        return Checkpoints(
+            self.segmenter.root, Key(self.collection, self.cloud.id), self.fingerprint
+        )
+
+    @property
+    def _sources(self) -> list[Source]:
+        crs = surveys.map_crs(self.cloud)
+        return [
+            self.segmenter.source(it, crs, self.region) for it in (self.cloud, *self.neighbours)
+        ]
+
+    def _part(
+        self, number: int, advance: Callable[[int], None] = lambda points: None
+    ) -> dict[str, Array]:
+        slot = self._kept.slot(number, self._parts)
+        if self._parts > 1 and (found := slot.load()):
+            advance(len(found["rows"]))
+            return found
+        found = self.segmenter.run(self._sources, (number, self._parts), advance)
+        if self._parts > 1:
+            slot.save(found)
+        return found
+
     def write(self, current: Item | None) -> Change:
-        root, crs = self.segmenter.root, surveys.map_crs(self.cloud)
-        items = self.cloud, *self.neighbours
-        sources = [self.segmenter.source(item, crs, self.region) for item in items]
+        root, count = self.segmenter.root, self.cloud.properties["pc:count"]
         with (
             assets.fresh_folder(root, Key(self.collection, self.cloud.id)) as folder,
             tempfile.TemporaryFile(dir=folder) as scratch,
         ):
-            results = np.memmap(scratch, _RESULT, "w+", shape=self.cloud.properties["pc:count"])
-            self.segmenter.run(sources, results)
-            item = self._store(sources[0], results, folder)
-            copc.write(root, item, path := folder / "segmented.copc.laz", item.fingerprint)
+            results = np.memmap(scratch, _RESULT, "w+", shape=count)
+            with progress.bar(clouds.title(self.cloud), count) as advance:
+                for found in (self._part(number, advance) for number in range(self._parts)):
+                    for name in ("code", "percent"):
+                        results[name][found["rows"]] = found[name]
+            item = self._store(self._sources[0], results, folder)
+            path = folder / "segmented.copc.laz"
+            copc.write(places.staging(root), item, path, item.fingerprint)
             item.assets["copc"] = assets.file_asset(root, path, assets.COPC, "data")
+        self._kept.clear()
         return Change.writing(item, current)
 
     def _store(self, source: Source, results: Array, folder: Path) -> Item:
@@ -117,8 +171,8 @@ class Twin:
             laspy.ExtraBytesParams(former, "u1", "The class before the model's"),
         )
         las_records.reformat(header, header.point_format.id, [*las_records.extras(header), *added])
-        places = {axis: cloud.scaling[axis] for axis in "XYZ"}
-        writer = PointWriter(folder, {**las_records.scaling(header), **places})
+        located = {axis: cloud.scaling[axis] for axis in "XYZ"}
+        writer = PointWriter(folder, {**las_records.scaling(header), **located})
 
         def parts() -> Iterator[Array]:
             for span in (slice(start, start + RUN) for start in range(0, len(results), RUN)):

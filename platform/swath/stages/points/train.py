@@ -50,4 +50,8 @@ def plan(
     )
     if current and current.fingerprint == lesson.fingerprint:
         return Plan(unchanged=[current], notes=notes, review=review)
-    return Plan([Job(name, lesson.train, exclusive=True)], notes=notes, review=review)
+    return Plan(
+        [Job(name, lesson.train, exclusive=True, network=True, vital=True)],
+        notes=notes,
+        review=review,
+    )

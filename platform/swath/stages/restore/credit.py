@@ -13,6 +13,7 @@ from swath.stages.restore.episodes import STEPS, Episodes, Patch, Weather
 from swath.stages.restore.fusing import Fusing
 from swath.stages.restore.sites import Site
 from swath.stages.restore.validation import Validation
+from swath.store.checkpoints import Checkpoints
 
 _FOLDS = 3
 _PLENTY = 40  # days, from which a network cannot learn them by heart
@@ -24,6 +25,7 @@ def estimate(
     sites: Sequence[Site],
     patches: Sequence[Patch],
     weather: Weather,
+    kept: Checkpoints,
     *,
     epochs: int,
     device: torch.device,
@@ -39,7 +41,14 @@ def estimate(
             seen = [patch for patch in patches if patch[0].days[patch[1]] not in unseen]
             net, task = method.network(), Episodes(method, seen, weather, lambda *_: None, steps)
             training.fit(
-                net, task, epochs=epochs, device=device, recipe=method.recipe, on_step=advance
+                net,
+                task,
+                epochs=epochs,
+                device=device,
+                recipe=method.recipe,
+                on_step=advance,
+                checkpoint=kept.slot(fold),
+                rng=weather.rng,
             )
             trials = Validation(method, sites, weather, days=unseen.__contains__)
             for number, credit in enumerate(_CHOICES):

@@ -8,7 +8,7 @@ from functools import partial
 from operator import itemgetter
 
 from swath import options
-from swath.jobs import Job, Plan
+from swath.jobs import Plan
 from swath.stages import imagery, units
 from swath.stages.restore import scenes
 from swath.stages.restore.restoring import Restoring
@@ -67,7 +67,7 @@ def plan(
         if (item := stored.get(work.id)) and item.fingerprint == work.fingerprint:
             result.unchanged.append(item)
         else:
-            result.jobs.append(Job(work.id, partial(work.write, item), exclusive=True))
+            result.jobs.append(work.job(item))
             read.update(others, near)
     for band in spec.bands + spec.sar_bands:
         if having := [

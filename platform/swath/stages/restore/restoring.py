@@ -6,8 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from pathlib import Path
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from torch import nn
 
 from swath import options, progress
 from swath.export import cog
+from swath.jobs import Job
 from swath.nets import device, engine
 from swath.nets.fusion import CELL
 from swath.stages import models
@@ -26,13 +26,17 @@ from swath.stages.restore.methods import Inputs, Method
 from swath.stages.restore.references import Case
 from swath.stages.restore.series import Stack
 from swath.stages.restore.spec import Spec
+from swath.stages.restore.strokes import Strokes
 from swath.store import assets, grids, preview, threads
+from swath.store.checkpoints import Checkpoints
 from swath.store.footprint import Region, grid_footprint
+from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
 from swath.store.raster import Layer, Raster, zarr_assets
 from swath_catalog.commit import Change
 from swath_catalog.geometry import bounds
 from swath_catalog.item import Input, Item, Json, Key, Watch, fingerprint
+from swath_catalog.places import Place
 
 _VERSION = 1
 _BLOCK_VALUES = 6 << 20  # pixels times bands
@@ -45,11 +49,13 @@ class _Task(NamedTuple):
     # With no block, the shard is done.
     block: Window | None = None
     case: Case | None = None
+    missed: int = 0  # pixels of cloud that its mask lacks
+    earlier: Strokes | None = None  # from another run or worker
 
 
 @dataclass(frozen=True)
 class Restoring:
-    root: Path
+    root: Place
     collection: str
     model: Item
     spec: Spec
@@ -93,12 +99,27 @@ class Restoring:
         parameters = [self.window, self.spec.days, self.settings.trust_mask, self.settings.sar]
         return fingerprint("predict-restore", _VERSION, parameters, self.inputs)
 
+    def job(self, current: Item | None) -> Job:
+        parts = [partial(self._fill, [shard]) for shard in self._shards]
+        work = partial(self.write, current)
+        return Job(self.id, work, exclusive=True, network=True, parts=parts if parts[1:] else ())
+
+    @property
+    def _shards(self) -> list[Window]:
+        assert self.window
+        whole = Window(0, 0, *self.window.shape)
+        return [shard.placed_in(self.window) for shard in whole.split(SHARD)]
+
+    @cached_property
+    def _kept(self) -> Checkpoints:
+        return Checkpoints(self.root, Key(self.collection, self.id), self.fingerprint)
+
     def write(self, current: Item | None) -> Change:
         assert self.window
         key = Key(self.collection, self.id)
         with assets.fresh_folder(self.root, key) as folder:
             canvas = Canvas(folder / "data.zarr", self.scene, self.spec, self.window)
-            counts = self._fill(canvas)
+            counts = self._fill(canvas.shards, canvas)
             layers = canvas.finish()
             item = self._item(key, layers, counts)
             shown = [name for name in layers if name in self.spec.bands]
@@ -109,6 +130,7 @@ class Restoring:
                 item.assets[name] = assets.file_asset(self.root, path, assets.COG, "data")
             preview.draw_raster(layers, picture := folder / "preview.png")
             item.assets.update(assets.preview_asset(self.root, picture))
+        self._kept.clear()
         return Change.writing(item, current)
 
     @cached_property
@@ -118,9 +140,9 @@ class Restoring:
         sizes = (grids.pixel_size(layer.grid) for layer in layers)
         return math.ceil(max(sizes) / grids.pixel_size(self.grid) - 0.05)
 
-    def _fill(self, canvas: Canvas) -> Counter[str]:
-        """Gives how many pixels were filled, and from what."""
-        method, counts = architectures.method(self.spec), Counter[str]()
+    def _fill(self, shards: Sequence[Window], canvas: Canvas | None = None) -> Counter[str]:
+        """Gives how many pixels were filled, and from what. Of several shards, each is kept."""
+        method, counts, strokes = architectures.method(self.spec), Counter[str](), Strokes()
 
         def read(task: _Task) -> tuple[list[Array] | None, Inputs | None]:
             if not task.case:
@@ -129,26 +151,32 @@ class Restoring:
             return inputs.arrays if inputs.possible.any() else None, inputs._replace(arrays=[])
 
         def write(task: _Task, inputs: Inputs | None, outputs: list[Array] | None) -> None:
-            shard, block, case = task
-            if not (block and case and inputs):
-                canvas.close(shard)
-                advance(1)
+            nonlocal strokes
+            shard, block, case, missed, earlier = task
+            if block and case and inputs:
+                fill, inner = case.hidden & inputs.possible, block.within(case.window).slices
+                left = (case.hidden & ~fill)[inner]
+                strokes.add(block, case.window, fill, left, outputs)
+                strokes.counts.update(left=_count(left), filled=_count(fill[inner]))
+                for name in _BASIS:
+                    strokes.counts[name] += _count(fill[inner] & getattr(inputs, name)[inner])
                 return
-            fill, inner = case.hidden & inputs.possible, block.within(case.window).slices
-            if outputs:
-                canvas.paint(block, case.window, fill, *outputs)
-            if (left := (case.hidden & ~fill)[inner]).any():
-                canvas.leave(block, left)
-            counts.update(left=_count(left), filled=_count(fill[inner]))
-            for name in _BASIS:
-                counts[name] += _count(fill[inner] & getattr(inputs, name)[inner])
+            strokes.counts["missed"] = missed
+            if not earlier and self._shards[1:]:
+                self._kept.slot(*shard[:2]).save(strokes.arrays())
+            done, strokes = earlier or strokes, Strokes()
+            counts.update(done.counts)
+            if canvas:
+                done.paint(canvas)
+                canvas.close(shard)
+            advance(1)
 
-        tasks, net = self._tasks(canvas, method, counts), predictor(self.root, self.model)
-        with progress.bar(f"Restoring {self.id}", len(canvas.shards)) as advance:
+        tasks, net = self._tasks(shards, method), predictor(self.root, self.model)
+        with progress.bar(f"Restoring {self.id}", len(shards)) as advance:
             engine.run(net, tasks, read, write, device=device.pick(), readers=min(threads.CORES, 4))
         return counts
 
-    def _tasks(self, canvas: Canvas, method: Method, counts: Counter[str]) -> Iterator[_Task]:
+    def _tasks(self, shards: Sequence[Window], method: Method) -> Iterator[_Task]:
         spec, own = self.spec, self.scene
         usable = (
             it
@@ -162,13 +190,15 @@ class Restoring:
         # A coarse pixel is replaced only where all the fine ones in it are.
         margin = max(spec.dilate, self._coarsest - 1)
         largest = 1024 if len(spec.bands) << 20 <= _BLOCK_VALUES else 512
-        for shard in canvas.shards:
+        for shard in shards:
+            if self._shards[1:] and (earlier := self._kept.slot(*shard[:2]).load()):
+                yield _Task(shard, earlier=Strokes.of(earlier))
+                continue
             area = shard.aligned(method.step)
             region = method.window(area, extent)
             stack = Stack(spec, self.grid, region, dates, self.radar, margin)
             fill, missed = stack.clouds(date, region, screen=not self.settings.trust_mask)
             inner = shard.within(region).slices
-            counts["missed"] += _count(missed[inner])
             wanted = np.zeros(area.shape, bool)
             wanted[shard.within(area).slices] = fill[inner]
             for part in cover(wanted, step=method.step, overhead=2 * method.halo, largest=largest):
@@ -177,7 +207,7 @@ class Restoring:
                 window = method.window(block, extent)
                 hidden = fill[window.within(region).slices].copy()
                 yield _Task(shard, block, Case.of(stack, date, window, hidden, spec.days))
-            yield _Task(shard)
+            yield _Task(shard, missed=_count(missed[inner]))
 
     def _item(self, key: Key, layers: dict[str, Layer], counts: Counter[str]) -> Item:
         source = self.scene.item
@@ -223,8 +253,8 @@ def _count(mask: Array) -> int:
     return int(np.count_nonzero(mask))
 
 
-@lru_cache(maxsize=1)  # the scenes of a step share it
-def predictor(root: Path, model: Item) -> nn.Module:
+@models.once
+def predictor(root: Place, model: Item) -> nn.Module:
     method = architectures.method(Spec.of(model))
     models.load(root, model, net := method.predictor(method.network()))
     return net

@@ -15,6 +15,7 @@ from swath.stages.restore.spec import scaled_sar
 from swath.store import assets
 from swath.store.grids import Array
 from swath_catalog.item import Json
+from swath_catalog.places import Place
 
 EXAMPLES = 4
 _POINTS = 200_000  # pixels in the scatter plots, at most
@@ -89,7 +90,7 @@ def score_fields(tallies: Mapping[str | None, Tally], *, model: str, split: str)
     return {"swath:model": model, "swath:split": split, "swath:metrics": rows}
 
 
-def draw(root: Path, folder: Path, tally: Tally) -> Json:
+def draw(root: Place, folder: Path, tally: Tally) -> Json:
     """The assets `examples` and `scatter`."""
     found = {}
     for name, plot, title in (

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import shapely
@@ -25,12 +24,14 @@ from swath.stages.restore.validation import Validation
 from swath.stages.seasons import Cycle
 from swath.stages.tiles import Tile
 from swath.store import assets, grids
+from swath.store.checkpoints import Checkpoints
 from swath.store.footprint import Region, grid_footprint
 from swath.store.raster import Raster
 from swath_catalog.catalog import Catalog
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
 from swath_catalog.item import MODELS, Input, Item, Json, Key, check_name, fingerprint
+from swath_catalog.places import Place
 from swath_catalog.times import Period
 
 _VERSION = 1
@@ -68,7 +69,7 @@ def plan(
     run = _Run(catalog.root, key, spec, places, radar, settings, parameters, tuple(inputs), current)
     if current and current.fingerprint == run.fingerprint:
         return Plan(unchanged=[current])
-    return Plan([Job(name, run.train, exclusive=True)], notes=notes)
+    return Plan([Job(name, run.train, exclusive=True, network=True, vital=True)], notes=notes)
 
 
 def _usable(
@@ -109,7 +110,7 @@ def _paired(
 
 @dataclass(frozen=True, slots=True)
 class _Run:
-    root: Path
+    root: Place
     key: Key
     spec: Spec
     tiles: Sequence[Tile]
@@ -139,16 +140,24 @@ class _Run:
         weather = Weather(taught, rng)
         validation = Validation(method, held_out, weather)
         task = Episodes(method, patches, weather, validation.score)
+        kept = Checkpoints(self.root, self.key, self.fingerprint)
         with training.seeded(settings.seed):
             net, epochs = method.network(), settings.epochs
             with progress.bar("Training", epochs * task.steps) as advance:
                 history = training.fit(
-                    net, task, epochs=epochs, device=where, recipe=method.recipe, on_step=advance
+                    net,
+                    task,
+                    epochs=epochs,
+                    device=where,
+                    recipe=method.recipe,
+                    on_step=advance,
+                    checkpoint=kept.slot("state"),
+                    rng=rng,
                 )
             models.check_converged(history)
             if isinstance(method, Fusing):
                 share = credit.estimate(
-                    method, taught, patches, weather, epochs=epochs, device=where
+                    method, taught, patches, weather, kept, epochs=epochs, device=where
                 )
                 method.set_credit(net, share)
                 spec = replace(spec, credit=share)
@@ -171,7 +180,8 @@ class _Run:
             if tallies:
                 properties |= score_fields(tallies, model=self.key.id, split="validation")
                 files |= draw(self.root, folder, tallies[None])
-            return Change.writing(self._item(properties, files), self.current)
+        kept.clear()
+        return Change.writing(self._item(properties, files), self.current)
 
     @property
     def _patch(self) -> int:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from affine import Affine
@@ -24,6 +23,7 @@ from swath.store.raster import zarr_assets
 from swath.store.writer import RasterWriter
 from swath_catalog.commit import Change
 from swath_catalog.item import Input, Item, Key, fingerprint
+from swath_catalog.places import Place
 
 _VERSION = 1
 _BLOCK = 512  # pixels
@@ -82,7 +82,7 @@ class Lattice:
 
 @dataclass(frozen=True, slots=True)
 class Sheet:
-    root: Path
+    root: Place
     collection: str
     cloud: Item
     neighbours: list[Item]
