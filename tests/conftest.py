@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ PROGRAMS = Path(sys.executable).parent
 
 @pytest.fixture(autouse=True)
 def _own_settings(monkeypatch):
-    for name in ("SWATH_WORKSPACE", "PREFECT_API_URL"):
+    for name in ("SWATH_WORKSPACE", "SWATH_TOKEN", "PREFECT_API_URL"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -44,6 +45,14 @@ def prefect(tmp_path_factory):
     """A Prefect server of the user's own."""
     with services.prefect(tmp_path_factory.mktemp("prefect")) as server:
         yield server
+
+
+@pytest.fixture
+def serving(tmp_path, monkeypatch):
+    """Starts `swath serve` for a workspace, and gives an HTTP client of it."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    with ExitStack() as stack:
+        yield lambda ws, token=None: stack.enter_context(services.swath(ws, token))
 
 
 @pytest.fixture

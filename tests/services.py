@@ -2,12 +2,15 @@
 
 import os
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
+import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -123,3 +126,57 @@ def prefect(home):
         server._await(url, process, home)
         login = {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": "a:b"}
         yield Prefect(login | {"PREFECT_HOME": str(home)})
+
+
+@contextmanager
+def swath(ws, token=None):
+    import uvicorn
+
+    from swath.serve import app, derived, site
+    from swath_catalog.index import Index
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, closing(Index(ws.catalog)) as index:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        served = app.create(site.Site(ws.root, index, derived.Cache(ws.root, 10**9)), token)
+        server = uvicorn.Server(uvicorn.Config(served, log_level="warning", ws="none"))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        (thread := threading.Thread(target=server.run, args=[[listener]])).start()
+        try:
+            with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
+                client.url = url
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@contextmanager
+def postgres(programs, settings="fsync=off"):
+    """Gives its URL. PostgreSQL does not run as root."""
+    user = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}
+    password, port = secrets.token_hex(16), free_port()
+    with tempfile.TemporaryDirectory() as name:
+        (secret := Path(name, "password")).write_text(password)
+        if user:
+            shutil.chown(name, user["user"])
+        data = ["-D", Path(name, "data")]
+        line = [
+            programs / "initdb",
+            *data,
+            "-U",
+            "swath",
+            "-A",
+            "scram-sha-256",
+            "--pwfile",
+            secret,
+        ]
+        subprocess.run([*line, "-E", "UTF8", "--no-sync"], check=True, capture_output=True, **user)
+        own = [f"port={port}", "listen_addresses=127.0.0.1", "unix_socket_directories="]
+        line = [programs / "postgres", *data, *(f"--{it}" for it in own + settings.split())]
+        with running(line, log := Path(name, "log"), **user) as process:
+            until(lambda: "ready to accept" in log.read_text() or process.poll())
+            try:
+                yield f"postgresql://swath:{password}@127.0.0.1:{port}/postgres"
+            finally:
+                process.send_signal(signal.SIGQUIT)  # its children have sessions of their own
+                process.wait()

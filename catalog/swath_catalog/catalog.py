@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from difflib import get_close_matches
@@ -16,9 +16,12 @@ from swath_catalog import failures, places, snapshots, views
 from swath_catalog.errors import NotFoundError, SwathError
 from swath_catalog.item import Item, Json, Key, Kind
 from swath_catalog.places import Place
+from swath_catalog.query import Query
 from swath_catalog.times import Period, When, rfc3339
 
 if TYPE_CHECKING:
+    import shapely
+
     from swath_catalog.geometry import Box
 
 FORMAT = 1
@@ -114,21 +117,25 @@ class Catalog:
         collection: str | None = None,
         *,
         box: Box | None = None,
+        shape: shapely.Geometry | None = None,
         period: Period | None = None,
         filter: str | Json | None = None,
     ) -> list[Item]:
-        """Current items that meet `box` and `period` and pass `filter`, in time order."""
+        """Current items that meet `box`, `shape` and `period` and pass `filter`, in time order."""
         from swath_catalog.geometry import box_shape
 
-        where, parameters = _conditions(collection, box, period or Period())
+        shapes = [it for it in (box and box_shape(box), shape) if it is not None]
+        query = Query(
+            collections=[collection] if collection else (),
+            shape=next(iter(shapes), None),
+            period=period or Period(),
+        )
         if filter:
-            rows = self._filtered(where, parameters, filter)
+            rows = self._filtered(query, filter)
         else:
+            where, parameters = query.conditions()
             rows = self.rows(_SEARCH.format(where), parameters)
-        items = _items(rows)
-        if box:
-            shape = box_shape(box)
-            items = [item for item in items if shape.intersects(item.geometry)]
+        items = [it for it in _items(rows) if all(one.intersects(it.geometry) for one in shapes)]
         if not items:
             self.require(collection) if collection else self.require_workspace()
         return self._mark_stale(items)
@@ -138,8 +145,10 @@ class Catalog:
         self.require_workspace()
         connection = views.connect()
         views.create(connection, self.files(), self.as_of, public=True)
-        if "failures" in query.lower():  # which takes a listing
-            failures.create_view(connection, self.root)
+        # These take time to set up, so only a query that names one has it.
+        for word, provide in _ON_DEMAND.items():
+            if word in query.lower():
+                provide(connection, self)
         try:
             relation = connection.sql(query)
         except duckdb.Error as error:
@@ -155,25 +164,25 @@ class Catalog:
                 "or create this one with `swath ingest`."
             )
 
-    def _filtered(self, where: str, parameters: Json, expression: str | Json) -> list[Json]:
-        from swath_catalog.cql import Filter
+    def _filtered(self, query: Query, expression: str | Json) -> list[Json]:
+        from swath_catalog import cql
 
-        condition = Filter(expression)
+        condition = cql.Filter(expression)
+        where, parameters = replace(query, filter=condition).conditions()
         self.require_workspace()
         files = self.files()
         with views.connect() as connection:
             views.create(connection, files, self.as_of)
-            condition.register(connection)
-            query = _SEARCH.format(f"{where} and {condition.sql}")
+            cql.register(connection, condition.predicates)
             try:
-                rows = dicts(connection.execute(query, parameters | condition.parameters))
+                rows = dicts(connection.execute(_SEARCH.format(where), parameters))
             except duckdb.Error as error:
                 cause = str(error).splitlines()[0]
                 raise SwathError(f"The filter '{expression}' cannot be applied: {cause}") from None
         # A misspelt property would otherwise look like an empty result.
         for name, pointer in condition.properties.items() if not rows else ():
-            query = "select 1 from _current where json_exists(properties, ?) limit 1"
-            if not self.rows(query, [pointer], files):
+            exists = "select 1 from _current where json_exists(properties, ?) limit 1"
+            if not self.rows(exists, [pointer], files):
                 raise SwathError(
                     f"No item has the property '{name}'. Text goes in single quotes, and "
                     "`swath show COLLECTION/ITEM --format json` lists an item's properties."
@@ -189,6 +198,27 @@ class Catalog:
         return [replace(item, stale=item.key in stale) for item in items]
 
 
+def _intersects(connection: duckdb.DuckDBPyConnection, _: Catalog) -> None:
+    from swath_catalog import cql
+
+    cql.register_intersects(connection)
+
+
+def _zonal_stats(connection: duckdb.DuckDBPyConnection, catalog: Catalog) -> None:
+    rows = catalog.rows(
+        "select assets ->> '$.table.href' as href from _current where kind = 'table'"
+    )
+    files = [str(places.local(catalog.root / row["href"])) for row in rows]
+    if not files:
+        raise NotFoundError("There are no zonal statistics yet. Make them with `swath zonal`.")
+    connection.execute(f"create temp view zonal_stats as from {views.parquet(files, union=True)}")
+
+
+_ON_DEMAND: dict[str, Callable[[duckdb.DuckDBPyConnection, Catalog], None]] = {
+    "failures": lambda connection, catalog: failures.create_view(connection, catalog.root),
+    "intersects": _intersects,
+    "zonal_stats": _zonal_stats,
+}
 _SEARCH = "from _current where {} order by datetime, collection, id"
 
 
@@ -198,27 +228,9 @@ def dicts(result: duckdb.DuckDBPyConnection) -> list[Json]:
 
 
 def _items(rows: list[Json]) -> list[Item]:
-    from swath_catalog.table import from_row  # keeps shapely out of `swath sql`
+    from swath_catalog.table import from_rows  # keeps shapely out of `swath sql`
 
-    return [from_row(row) for row in rows]
-
-
-def _conditions(collection: str | None, box: Box | None, period: Period) -> tuple[str, Json]:
-    values: Json = {"collection": collection, "start": period.start, "stop": period.end}
-    tests = {
-        "collection": "collection = $collection",
-        "start": "coalesce(end_datetime, datetime) >= $start",
-        "stop": "datetime <= $stop",
-    }
-    parameters = {name: value for name, value in values.items() if value is not None}
-    where = ["true", *(tests[name] for name in parameters)]
-    if box:
-        parameters |= dict(zip("wsen", box, strict=True))
-        # Items across the antimeridian (west > east) all pass here; the exact test follows.
-        join = "and" if box[0] <= box[2] else "or"
-        where.append("north >= $s and south <= $n")
-        where.append(f"(west > east or (east >= $w {join} west <= $e))")
-    return " and ".join(where), parameters
+    return from_rows(rows)
 
 
 def _hint(name: str, known: list[str], lead: str) -> str:

@@ -25,6 +25,7 @@ Kind = Literal[
     "model",
     "map",
     "parcels",
+    "table",
     "evaluation",
 ]
 

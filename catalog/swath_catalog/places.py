@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import errno
+import functools
 import os
 import re
 import secrets
@@ -13,7 +14,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -99,7 +99,7 @@ def options() -> dict[str, str]:
     return {"aws_endpoint": endpoint, "allow_http": "true"} if endpoint.startswith("http:") else {}
 
 
-@cache
+@functools.cache
 def _store(bucket: str, _settings: object, _process: int) -> ObjectStore:
     from obstore.store import from_url
 
@@ -194,6 +194,11 @@ def upload(path: Path, blob: Blob) -> None:
         store.put(blob.key, path)
 
 
+def copy(place: Place, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(place, path) if isinstance(place, Path) else local(place, path)
+
+
 def remove(folder: Place, names: Iterable[str]) -> None:
     """These files below a folder, and then the folders that they leave empty, itself included."""
     if isinstance(folder, Blob):
@@ -226,6 +231,13 @@ def local(place: Place, path: Path | None = None) -> Path:
     return path
 
 
+def cache() -> Path:
+    """The user's own folder for what can be fetched or made again."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "swath")
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return home
+
+
 def staging(place: Place) -> Path:
     """Where files for this place are written: there, or else in this process's temporary folder."""
     if isinstance(place, Path):
@@ -233,7 +245,7 @@ def staging(place: Place) -> Path:
     return _temporary(os.getpid()) / place.bucket.replace("://", "-") / place.key
 
 
-@cache
+@functools.cache
 def _temporary(process: int) -> Path:
     folder = Path(tempfile.gettempdir(), f"swath-staging-{process}-{_TOKEN}")
     folder.mkdir(mode=0o700, exist_ok=True)

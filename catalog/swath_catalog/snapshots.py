@@ -16,7 +16,7 @@ from deltalake import DeltaTable
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 
 from swath_catalog import places
-from swath_catalog.places import Blob, Place
+from swath_catalog.places import Place
 
 TABLE = "catalog.delta"
 _CACHED = 86_400  # seconds that the copy of a merged file stays, for queries that still read it
@@ -78,7 +78,7 @@ def of(root: Place, table: DeltaTable) -> list[str]:
     names = [unquote(uri.rpartition("/")[2]) for uri in table.file_uris()]
     if isinstance(root, Path):
         return [str(root / TABLE / name) for name in names]
-    folder = _cache(root)
+    folder = places.cache() / hashlib.sha256(str(root).encode()).hexdigest()[:16]
     if missing := [name for name in names if not (folder / name).exists()]:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda name: places.local(root / TABLE / name, folder / name), missing))
@@ -93,9 +93,3 @@ def of(root: Place, table: DeltaTable) -> list[str]:
 
 def _entry(root: Place, version: int) -> places.State | None:
     return places.state(root / f"{TABLE}/_delta_log/{version:020}.json")
-
-
-def _cache(root: Blob) -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "swath")
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return home / hashlib.sha256(str(root).encode()).hexdigest()[:16]

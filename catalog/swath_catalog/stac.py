@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import json
+import math
 import re
 from collections.abc import Sequence
 from urllib.parse import quote
 
+import orjson
 import shapely
 
-from swath_catalog.geometry import bounds, extent
+from swath_catalog.geometry import bounds
 from swath_catalog.item import Item, Json
 from swath_catalog.places import Place
+from swath_catalog.summaries import Summary
 from swath_catalog.times import rfc3339
 
 VERSION = "1.1.0"
@@ -28,10 +30,30 @@ _EXTENSIONS = {  # field prefix -> extension
     "sat": "sat/v1.0.0",
     "view": "view/v1.0.0",
 }
+_PREFIXED = re.compile(rf'"({"|".join(_EXTENSIONS)}):\w+":'.encode())
 
 
-def item_document(item: Item, root: Place) -> Json:
-    """The item, with its assets' paths made absolute."""
+def item_document(item: Item, root: Place | str) -> Json:
+    return item_documents([item], root)[0]
+
+
+def item_documents(items: Sequence[Item], root: Place | str) -> list[Json]:
+    """With their assets' paths made absolute, below `root`."""
+    shapes = [item.geometry for item in items]
+    outlines = shapely.to_geojson(shapely.orient_polygons(shapes))
+    boxes = shapely.bounds(shapes).tolist() if items else []
+    documents = []
+    for item, outline, box in zip(items, outlines, boxes, strict=True):
+        if math.isnan(box[0]):
+            place: Json = {"geometry": None}
+        else:
+            box = box if box[2] - box[0] <= 180 else list(bounds(item.geometry))
+            place = {"bbox": box, "geometry": orjson.loads(outline)}
+        documents.append(_document(item, place, root))
+    return documents
+
+
+def _document(item: Item, place: Json, root: Place | str) -> Json:
     properties: Json = {"datetime": rfc3339(item.datetime)}
     if item.end_datetime:
         properties["start_datetime"] = rfc3339(item.datetime)
@@ -46,7 +68,7 @@ def item_document(item: Item, root: Place) -> Json:
     }
     assets = item.assets
     if item.kind != "remote":
-        assets = {key: a | {"href": str(root / a["href"])} for key, a in assets.items()}
+        assets = {key: a | {"href": f"{root}/{a['href']}"} for key, a in assets.items()}
     collection = {"rel": "collection", "href": _href(item.collection), "type": "application/json"}
     sources = [
         {
@@ -64,7 +86,7 @@ def item_document(item: Item, root: Place) -> Json:
         "stac_extensions": _extensions([properties, assets]),
         "id": item.id,
         "collection": item.collection,
-        **_place(item.geometry),
+        **place,
         "properties": properties,
         "assets": assets,
         "links": [collection, *sources],
@@ -72,41 +94,30 @@ def item_document(item: Item, root: Place) -> Json:
 
 
 def item_collection(items: Sequence[Item], root: Place) -> Json:
-    return {"type": "FeatureCollection", "features": [item_document(i, root) for i in items]}
+    return {"type": "FeatureCollection", "features": item_documents(items, root)}
 
 
-def collection_document(items: Sequence[Item]) -> Json:
-    """A collection is nothing but its current items, so its extent is never out of date."""
-    kinds = sorted({item.kind for item in items})
-    summaries: Json = {"swath:kind": kinds}
-    if codes := sorted({code for item in items if (code := item.properties.get("proj:code"))}):
-        summaries["proj:code"] = codes
-    names = (name for item in items for name in item.bands)
-    if bands := [{"name": name} for name in dict.fromkeys(names)]:
-        summaries["bands"] = bands
-    start = min(item.datetime for item in items)
-    end = max(item.end_datetime or item.datetime for item in items)
+def collection_document(summary: Summary) -> Json:
+    listed: Json = {"swath:kind": summary.kinds}
+    if summary.codes:
+        listed["proj:code"] = summary.codes
+    if summary.bands:
+        listed["bands"] = [{"name": name} for name in summary.bands]
+    count = summary.count
     return {
         "type": "Collection",
         "stac_version": VERSION,
-        "stac_extensions": _extensions(summaries),
-        "id": items[0].collection,
-        "description": f"{len(items)} {' and '.join(kinds)} item{'s' * (len(items) != 1)}",
+        "stac_extensions": _extensions(listed),
+        "id": summary.name,
+        "description": f"{count} {' and '.join(summary.kinds)} item{'s' * (count != 1)}",
         "license": "other",
         "extent": {
-            "spatial": {"bbox": [list(extent(item.geometry for item in items))]},
-            "temporal": {"interval": [[rfc3339(start), rfc3339(end)]]},
+            "spatial": {"bbox": [list(summary.box)]},
+            "temporal": {"interval": [[rfc3339(summary.start), rfc3339(summary.end)]]},
         },
-        "summaries": summaries,
+        "summaries": listed,
         "links": [],
     }
-
-
-def _place(shape: shapely.Geometry) -> Json:
-    if shape.is_empty:
-        return {"geometry": None}
-    outline = json.loads(shapely.to_geojson(shapely.orient_polygons(shape)))
-    return {"bbox": list(bounds(shape)), "geometry": outline}
 
 
 def _href(collection: str) -> str:
@@ -114,7 +125,7 @@ def _href(collection: str) -> str:
 
 
 def _extensions(content: object) -> list[str]:
-    used = set(re.findall(r'"(\w+):\w+": ', json.dumps(content)))
+    used = {prefix.decode() for prefix in _PREFIXED.findall(orjson.dumps(content))}
     return [
         f"https://stac-extensions.github.io/{path}/schema.json"
         for prefix, path in _EXTENSIONS.items()

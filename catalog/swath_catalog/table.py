@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 import duckdb
+import orjson
 import shapely
 
 from swath_catalog import views
@@ -87,19 +88,23 @@ def to_row(item: Item, *, version: int, committed: datetime, deleted: bool) -> J
     }
 
 
-def from_row(row: Json) -> Item:
-    return Item(
-        collection=row["collection"],
-        id=row["id"],
-        kind=row["kind"],
-        fingerprint=row["fingerprint"],
-        geometry=shapely.from_wkb(row["geometry"]),
-        datetime=utc(row["datetime"]),
-        end_datetime=row["end_datetime"] and utc(row["end_datetime"]),
-        properties=json.loads(row["properties"]),
-        assets=json.loads(row["assets"]),
-        inputs=tuple(Input(**source) for source in row["inputs"]),
-        watches=tuple(Watch(**watch) for watch in row["watches"]),
-        version=row["version"],
-        committed=utc(row["committed"]),
-    )
+def from_rows(rows: Sequence[Json]) -> list[Item]:
+    shapes = shapely.from_wkb([row["geometry"] for row in rows])
+    return [
+        Item(
+            collection=row["collection"],
+            id=row["id"],
+            kind=row["kind"],
+            fingerprint=row["fingerprint"],
+            geometry=shape,
+            datetime=utc(row["datetime"]),
+            end_datetime=row["end_datetime"] and utc(row["end_datetime"]),
+            properties=orjson.loads(row["properties"]),
+            assets=orjson.loads(row["assets"]),
+            inputs=tuple(Input(**source) for source in row["inputs"]),
+            watches=tuple(Watch(**watch) for watch in row["watches"]),
+            version=row["version"],
+            committed=utc(row["committed"]),
+        )
+        for row, shape in zip(rows, shapes, strict=True)
+    ]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
+from pathlib import Path
 
 import duckdb
 
@@ -22,7 +23,7 @@ create temp view _current as
 # An output is stale when an input has changed or gone, when a new item has arrived where it would
 # have been read, or when an input is itself stale. A stale model does not outdate its outputs:
 # it stays in use until it is retrained.
-_STALE = """
+STALE = """
 create temp view lineage as
     select collection, id, i.role, i.collection as input_collection, i.id as input_id,
            i.fingerprint as input_fingerprint
@@ -135,9 +136,9 @@ create temp view mcnemar as
 """
 
 
-def connect() -> duckdb.DuckDBPyConnection:
-    """An in-memory database that works in UTC and never downloads an extension."""
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+def connect(path: Path | str = ":memory:") -> duckdb.DuckDBPyConnection:
+    """A database that works in UTC and never downloads an extension."""
+    connection = duckdb.connect(path, config={"autoinstall_known_extensions": False})
     connection.execute("set global timezone = 'UTC'; set enable_progress_bar = false")
     return connection
 
@@ -153,15 +154,21 @@ def create(
     public: bool = False,
 ) -> None:
     """Define `_rows` and `_current` over these files and, if `public`, the documented views."""
-    source = f"read_parquet([{', '.join(map(_path_literal, files))}])"
+    source = parquet(files)
     if not files:
         from swath_catalog import table
 
         source = f"({table.query(_literal('[]'))})"
     script = _BASE.format(source=source + (f" where committed <= '{as_of}'" if as_of else ""))
     if public:
-        script += _STALE + _PUBLIC
+        script += STALE + _PUBLIC
     connection.execute(script)
+
+
+def parquet(files: Sequence[str], *, union: bool = False) -> str:
+    """With `union`, the files may differ in their columns."""
+    listed = ", ".join(map(_path_literal, files))
+    return f"read_parquet([{listed}], union_by_name = {union}, hive_partitioning = false)"
 
 
 def _path_literal(path: str) -> str:

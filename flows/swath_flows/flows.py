@@ -59,8 +59,8 @@ def _step_flow(kind: str) -> Flow[..., Any]:
     return flow(name=f"swath {kind}", persist_result=False, validate_parameters=False)(run)
 
 
-ingest, terrain, train, predict, evaluate, parcels, export = map(
-    _step_flow, ("ingest", "terrain", "train", "predict", "evaluate", "parcels", "export")
+ingest, terrain, train, predict, evaluate, parcels, zonal, export = map(
+    _step_flow, ("ingest", "terrain", "train", "predict", "evaluate", "parcels", "zonal", "export")
 )
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import signal
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -56,7 +58,18 @@ def serve(
         report(f"Runs are at {scrub(url).removesuffix('/api')}{login}. Ctrl-C stops.")
         from prefect import serve
 
+        _spare_children()
         serve(*deployments, print_starting_message=False, query_seconds=_POLL, prefetch_seconds=0)
+
+
+def _spare_children() -> None:
+    """A terminal sends Ctrl-C to the runs too, wherever they are. They are to be cancelled instead.
+
+    They inherit that it is blocked, and a thread from before that takes it for this process.
+    """
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    signal.signal(signal.SIGINT, lambda *_: signal.raise_signal(signal.SIGTERM))
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
 
 
 def _deployment(pipeline: Pipeline, root: str, pool: str | None) -> RunnerDeployment:

@@ -229,12 +229,31 @@ class Parcels(Step, options.Selection):
         return workspace.parcels(**self.arguments())
 
 
-class Export(Step):
+class Zonal(Step, options.Zonal):
+    collection: Name
+    zones: Name
+    to: Name
+
+    @property
+    def title(self) -> str:
+        return f"zonal {self.to}"
+
+    @property
+    def reads(self) -> dict[str, str]:
+        return self._named("collection", "zones")
+
+    @property
+    def writes(self) -> str:
+        return self.to
+
+    def run(self, workspace: Workspace) -> Report:
+        return workspace.zonal(**self.arguments())
+
+
+class Export(Step, options.Export):
     collection: Name
     item: str | None = None
     output: Annotated[Location, as_value_error(lambda path: check_format(Path(path)))]
-    bands: options.Names | None = None
-    overwrite: bool = False
 
     @property
     def title(self) -> str:
@@ -246,7 +265,7 @@ class Export(Step):
 
     def run(self, workspace: Workspace) -> Exported:
         name = f"{self.collection}/{self.item}" if self.item else self.collection
-        return workspace.export(name, self.output, bands=self.bands, overwrite=self.overwrite)
+        return workspace.export(name, **self.model_dump(exclude={"collection", "item"}))
 
 
 STEPS: dict[str, type[Step]] = {
@@ -256,6 +275,7 @@ STEPS: dict[str, type[Step]] = {
     "predict": Predict,
     "evaluate": Evaluate,
     "parcels": Parcels,
+    "zonal": Zonal,
     "export": Export,
 }
 

@@ -383,3 +383,15 @@ class Evaluate(Selection):
     ignore: Codes = ()
     probability_sample: bool = False  # for maps
     classes: File | None = None  # for clouds
+
+
+class Zonal(Selection):
+    bands: Names | None = None
+
+
+class Export(Selection):
+    filter: Annotated[str, as_value_error(_cql)] | None = None
+    bands: Names | None = None
+    crs: Annotated[str, BeforeValidator(str), as_value_error(_crs)] | None = None
+    resolution: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    overwrite: bool = False

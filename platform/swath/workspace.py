@@ -90,11 +90,16 @@ class Workspace:
         bbox_crs: str | None = None,
         datetime: When | None = None,
         filter: str | Json | None = None,
+        intersects: Any = None,
         as_of: When | None = None,
     ) -> list[Item]:
-        """The items that are current, or were `as_of` a time, in time order. `filter` is CQL2."""
-        from swath_catalog.geometry import parse_box
+        """The items that are current, or were `as_of` a time, in time order.
 
+        `filter` is CQL2, and `intersects` a shapely geometry, WKT or GeoJSON.
+        """
+        from swath_catalog.geometry import parse_box, parse_shape
+
+        shape = None if intersects is None else parse_shape(intersects)
         box = None
         if bbox is not None and bbox_crs:
             from swath.store.footprint import Region
@@ -103,7 +108,7 @@ class Workspace:
         elif bbox is not None:
             box = parse_box(bbox)
         return self.catalog.at(as_of).search(
-            collection, box=box, period=Period.parse(datetime), filter=filter
+            collection, box=box, shape=shape, period=Period.parse(datetime), filter=filter
         )
 
     def sql(self, query: str, *, as_of: When | None = None) -> duckdb.DuckDBPyRelation:
@@ -112,17 +117,14 @@ class Workspace:
 
     def show(self, name: str | None = None) -> Json:
         """As STAC: the item `COLLECTION/ITEM`, a collection, or else a list of all collections."""
-        from swath_catalog import stac
+        from swath_catalog import stac, summaries
 
         if name and "/" in name:
             return stac.item_document(self._named(name)[0], self.root)
-        if name:
-            return stac.collection_document(self._named(name))
-        collections: dict[str, list[Item]] = {}
-        for item in self.catalog.search():
-            collections.setdefault(item.collection, []).append(item)
-        documents = [stac.collection_document(items) for _, items in sorted(collections.items())]
-        return {"collections": documents, "links": []}
+        self.catalog.require(name) if name else self.catalog.require_workspace()
+        found = summaries.read(self.catalog.rows, [name] if name else None)
+        documents = list(map(stac.collection_document, found))
+        return documents[0] if name else {"collections": documents, "links": []}
 
     def cube(
         self,
@@ -143,14 +145,14 @@ class Workspace:
         """
         from swath.store import cube, raster
         from swath.store.footprint import Region
+        from swath.store.layout import Layout
 
         region, period = Region.parse(bbox, bbox_crs), Period.parse(datetime)
         scenes = raster.open_all(
             self.catalog, collection, *raster.KINDS, region=region, period=period, filter=filter
         )
-        return cube.cube(
-            scenes, bands=_listed(bands), region=region, crs=crs, resolution=resolution, raw=raw
-        )
+        layout = Layout.of(scenes, _listed(bands), region, crs, resolution, masks=raw)
+        return cube.cube(layout, raw=raw)
 
     def points(
         self,
@@ -254,27 +256,34 @@ class Workspace:
         checked, plan = options.Selection.of(**settings), _planner("crops", "parcels")
         return self._execute(lambda _: plan(self.catalog, maps, parcels, to, checked), "Parcels")
 
-    def export(
-        self,
-        name: str,
-        output: PathLike,
-        *,
-        bands: str | Sequence[str] | None = None,
-        overwrite: bool = False,
-    ) -> Exported:
-        """Write `COLLECTION` or `COLLECTION/ITEM` in the format that the file's ending names."""
+    def zonal(self, collection: str, *, zones: str, to: str, **settings: Any) -> Report:
+        """Write each polygon's statistics for each day and band, which `zonal_stats` then lists.
+
+        `settings` are `bands`, `bbox`, `bbox_crs` and `datetime`.
+        """
+        from swath import options
+        from swath.stages import zonal
+
+        checked = options.Zonal.of(**settings)
+        return self._execute(
+            lambda _: zonal.plan(self.catalog, collection, zones, to, checked), "Measuring"
+        )
+
+    def export(self, name: str, output: PathLike, **settings: Any) -> Exported:
+        """Write `COLLECTION` or `COLLECTION/ITEM` in the format that the file's ending names.
+
+        `settings` are the options of `swath export`.
+        """
+        from swath import options
         from swath.export import files
 
-        items, path = self._named(name), Path(output).expanduser()
-        return files.export(
-            self.root,
-            items,
-            path,
-            bands=_listed(bands),
-            overwrite=overwrite,
-            retired=self.catalog.retired(name),
-            dry=self.dry,
-        )
+        checked, items = options.Export.of(**settings), self._named(name)
+        if any((terms := checked.where_and_when() | {"filter": checked.filter}).values()):
+            keys = {it.key for it in self.search(items[0].collection, **terms)}
+            if not (items := [item for item in items if item.key in keys]):
+                raise SwathError(f"Nothing of '{name}' matches the selection.")
+        path = Path(output).expanduser()
+        return files.export(self.catalog, name, items, path, checked, dry=self.dry)
 
     def remove(self, name: str) -> Report:
         """Retire `COLLECTION` or `COLLECTION/ITEM`. Its files stay until `gc` takes them."""

@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import swath
@@ -36,13 +37,10 @@ def reruns(count):
     ws.ingest("one", "one")
     idle, known = (best(lambda: call("swath", "run", f"{it}.yaml")) for it in ("one", "many"))  # noqa: B023
     print(f"swath run, nothing new: {idle:.1f} s for one file, {known:.1f} s for {count}")
-    print(
-        f"swath ingest, nothing new: {best(lambda: call('swath', 'ingest', 'many', '-c', 'many')):.1f} s"
-    )
+    again = partial(call, "swath", "ingest", "many", "-c", "many")
+    print(f"swath ingest, nothing new: {best(again):.1f} s")
     tile("many", count)
-    print(
-        f"swath ingest, one new: {best(lambda: call('swath', 'ingest', 'many', '-c', 'many'), 1):.1f} s"
-    )
+    print(f"swath ingest, one new: {best(again, 1):.1f} s")
 
 
 def searches(count):

@@ -38,7 +38,7 @@ def test_an_export_is_marked_and_ingests_as_the_same_labels(ws, item, tmp_path, 
 
 def test_gdal_reads_a_geopackage_of_one_type(ws, item, tmp_path):
     export.write(ws.root, item, tmp_path / "out.gpkg", "mark")
-    meta, table = pyogrio.read_arrow(tmp_path / "out.gpkg")
+    meta, table = pyogrio.read_arrow(tmp_path / "out.gpkg", layer=0)
     assert (meta["crs"], meta["geometry_type"]) == (make.CRS, "MultiPolygon")
     assert table["swath_class_name"].to_pylist() == COLUMNS["crop"]
 
@@ -51,7 +51,9 @@ def test_other_files_have_no_mark(tmp_path, suffix):
 
 def edited(ws, item, path, column, cells):
     export.write(ws.root, item, path.with_stem("export"), "mark")
-    table = pyogrio.read_arrow(path.with_stem("export"))[1].drop_columns(["geometry", "fid"])
+    table = pyogrio.read_arrow(path.with_stem("export"), layer=0)[1].drop_columns(
+        ["geometry", "fid"]
+    )
     return vector(path, SHAPES, dict(zip(table.column_names, table, strict=True)) | {column: cells})
 
 

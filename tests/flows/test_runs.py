@@ -47,7 +47,7 @@ def test_each_scene_is_a_task_and_a_bad_file_fails_the_run_but_not_the_rest(
     failed = dict(ws.sql("select source, step from failures where not transient").fetchall())
     assert failed == dict.fromkeys(map(str, [cut, tmp_path / "in/undated.tif"]), "ingest s2")
     kinds = [it["type"] for it in prefect.ask("artifacts", flow_runs={"id": {"any_": [run["id"]]}})]
-    assert Counter(kinds) == {"table": 1, "image": 3}
+    assert Counter(filter(None, kinds)) == {"table": 1, "image": 3}
 
 
 def test_a_mistake_in_a_late_step_stops_the_run_before_the_first(command, tmp_path):

@@ -53,7 +53,7 @@ def test_a_schedule_picks_up_a_dropped_file_and_updates_only_what_reads_it(yearl
         login = (tmp_path / f"swath/prefect-{port}" / server.LOGIN).read_text()
         url = f"http://127.0.0.1:{port}/api"
         own = services.Prefect({"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": login})
-        until(lambda: len(own.ask("artifacts")) == 4)
+        until(lambda: len(own.ask("artifacts", artifacts={"type": {"any_": ["image"]}})) == 2)
         new = {key: n for key, n in versions(yearly).items() if before.get(key) != n}
         assert sorted((key[:15], n) for key, n in new.items()) == [
             (f"dropped{late.stem[3:].replace('-', '')}", 1),

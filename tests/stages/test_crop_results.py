@@ -158,7 +158,7 @@ def test_each_parcel_gets_the_majority_of_its_pixels(farm, tmp_path, monkeypatch
         assert (row["map_share"], row["map_confidence"]) == pytest.approx(wanted, abs=1e-4)
     assert (tiny["map_pixels"], tiny["map_class"]) == (1, classes[15, 15])
     assert (outside["name"], outside["map_pixels"], outside["map_class"]) == ("p61", 0, None)
-    _, table = pyogrio.read_arrow(farm.export("results", tmp_path / "a.gpkg").paths[0])
+    _, table = pyogrio.read_arrow(farm.export("results", tmp_path / "a.gpkg").paths[0], layer=0)
     assert set(table["map_class_name"].to_pylist()) == {"wheat", "옥수수", "=grass", None}
 
 

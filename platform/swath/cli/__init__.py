@@ -53,8 +53,8 @@ def root(
 
 for _command in (
     *(data.ingest, queries.search, queries.sql, queries.show),
-    *(models.terrain, models.predict, models.evaluate, models.parcels, data.export),
-    *(upkeep.verify, upkeep.gc, upkeep.remove),
+    *(models.terrain, models.predict, models.evaluate, models.parcels, models.zonal, data.export),
+    *(queries.serve, upkeep.verify, upkeep.gc, upkeep.remove),
 ):
     app.command()(_command)
 app.add_typer(training.train, name="train")

@@ -29,6 +29,8 @@ Datetime = Annotated[
     str | None,
     typer.Option(metavar="A/B", help="Only this period: 2019, 2019-04/2019-09, 2019-04-15/.."),
 ]
+Filter = Annotated[str | None, typer.Option(metavar="CQL2", help='Such as "eo:cloud_cover < 20".')]
+Bands = Annotated[str | None, typer.Option(metavar="A,B", help="Only these bands.")]
 Ignore = Annotated[str | None, typer.Option(metavar="1,9", help="Class codes to leave out.")]
 Sar = Annotated[str | None, typer.Option(metavar="NAME", help="The collection of SAR scenes.")]
 Classes = Annotated[

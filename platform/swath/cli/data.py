@@ -6,7 +6,17 @@ from typing import Annotated, Literal
 
 import typer
 
-from swath.cli.common import Bbox, BboxCrs, Collection, say, tell, workspace
+from swath.cli.common import (
+    Bands,
+    Bbox,
+    BboxCrs,
+    Collection,
+    Datetime,
+    Filter,
+    say,
+    tell,
+    workspace,
+)
 
 
 def ingest(
@@ -113,17 +123,27 @@ def export(
             "--output",
             "-o",
             metavar="PATH",
-            help="A .tif, .copc.laz, .laz, .las, .gpkg, .parquet or .html file. "
-            "Several items each get their id added to the name.",
+            help="A .tif, .zarr, .copc.laz, .laz, .las, .gpkg, .parquet, .stac.parquet, .csv, "
+            ".html or catalog.json. Several items each get their id added to the name.",
         ),
     ],
-    bands: Annotated[str | None, typer.Option(metavar="A,B", help="Only these bands.")] = None,
+    bands: Bands = None,
+    bbox: Bbox = None,
+    bbox_crs: BboxCrs = None,
+    datetime: Datetime = None,
+    filter: Filter = None,
+    crs: Annotated[
+        str | None, typer.Option("--crs", metavar="CRS", help="Reproject rasters to this CRS.")
+    ] = None,
+    resolution: Annotated[
+        float | None, typer.Option(metavar="SIZE", help="Resample rasters to this pixel size.")
+    ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Also replace files that Swath did not write.")
     ] = False,
 ) -> None:
     """Write items as files for GIS tools, and print their paths."""
-    result = workspace(context).export(name, output, bands=bands, overwrite=overwrite)
+    result = workspace(context).export(**context.params)
     print(*result.paths, sep="\n")
     for path in result.removed:
         say(f"Removed {path}, whose item is retired.")

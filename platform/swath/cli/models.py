@@ -10,6 +10,7 @@ import typer
 from swath import scores
 from swath.cli import output
 from swath.cli.common import (
+    Bands,
     Bbox,
     BboxCrs,
     Classes,
@@ -118,3 +119,17 @@ def parcels(
     tell(to, report := opened.parcels(**context.params))
     for item in report.items:
         print(opened.root / item.assets["features"]["href"])
+
+
+def zonal(
+    context: typer.Context,
+    collection: Annotated[str, typer.Argument(metavar="COLLECTION")],
+    zones: Annotated[str, typer.Option(metavar="NAME", help="The collection of polygons.")],
+    to: To,
+    bands: Bands = None,
+    bbox: Bbox = None,
+    bbox_crs: BboxCrs = None,
+    datetime: Datetime = None,
+) -> None:
+    """Measure each band, and NDVI, in each polygon on each day, for the view zonal_stats."""
+    tell(to, workspace(context).zonal(**context.params))

@@ -5,12 +5,16 @@ from __future__ import annotations
 import csv
 import json
 import math
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from swath import cells, scores
+from swath_catalog.errors import SwathError
 
 if TYPE_CHECKING:
     import duckdb
@@ -30,6 +34,9 @@ def print_json(document: object) -> None:
 
 def print_relation(relation: duckdb.DuckDBPyRelation, format: str) -> None:
     """Geometry comes out as WKT, and JSON columns stay JSON."""
+    if format == "parquet":
+        _print_parquet(relation)
+        return
     names, types = relation.columns, [str(kind) for kind in relation.types]
     columns = (
         f"st_astext(#{n})" if kind.startswith("GEOMETRY") else f"#{n}"
@@ -45,6 +52,15 @@ def print_relation(relation: duckdb.DuckDBPyRelation, format: str) -> None:
             for row in rows
         )
     print_rows(names, rows, format)
+
+
+def _print_parquet(relation: duckdb.DuckDBPyRelation) -> None:
+    if sys.stdout.isatty():
+        raise SwathError("Parquet is not text. Send it to a file, with `> result.parquet`.")
+    with TemporaryDirectory() as folder:
+        relation.write_parquet(str(path := Path(folder, "rows.parquet")), compression="zstd")
+        with path.open("rb") as file:
+            shutil.copyfileobj(file, sys.stdout.buffer)
 
 
 def print_scores(properties: Json) -> None:

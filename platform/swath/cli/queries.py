@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import signal
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from swath.cli import output
-from swath.cli.common import Bbox, BboxCrs, Datetime, workspace
+from swath.cli.common import Bbox, BboxCrs, Datetime, Filter, say, workspace
 from swath_catalog.errors import SwathError
 
 if TYPE_CHECKING:
@@ -27,16 +29,26 @@ def search(
     bbox: Bbox = None,
     bbox_crs: BboxCrs = None,
     datetime: Datetime = None,
-    filter: Annotated[
-        str | None, typer.Option(metavar="CQL2", help='Such as "eo:cloud_cover < 20".')
+    filter: Filter = None,
+    intersects: Annotated[
+        str | None,
+        typer.Option(metavar="SHAPE", help="WKT, GeoJSON or a file of either, in degrees."),
     ] = None,
     as_of: AsOf = None,
     format: Format = "table",
 ) -> None:
     """Find items by place, time and properties."""
     opened = workspace(context)
+    if intersects and not intersects.rstrip().endswith((")", "}")):
+        intersects = Path(intersects).read_text("utf-8-sig", errors="replace")
     items = opened.search(
-        collection, bbox=bbox, bbox_crs=bbox_crs, datetime=datetime, filter=filter, as_of=as_of
+        collection,
+        bbox=bbox,
+        bbox_crs=bbox_crs,
+        datetime=datetime,
+        filter=filter,
+        intersects=intersects,
+        as_of=as_of,
     )
     if format == "json":
         from swath_catalog import stac
@@ -50,7 +62,7 @@ def sql(
     context: typer.Context,
     query: Annotated[str, typer.Argument(metavar="QUERY")],
     as_of: AsOf = None,
-    format: Format = "table",
+    format: Annotated[Literal["table", "json", "csv", "parquet"], typer.Option()] = "table",
 ) -> None:
     """Query the views items, lineage, class_stats, metrics, history and failures with DuckDB."""
     import duckdb
@@ -88,6 +100,21 @@ def show(
             _print_items(items[:20], "table")
             if items[20:]:
                 print(f"... and {len(items) - 20} more: swath search -c {name}")
+
+
+def serve(
+    context: typer.Context,
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    host: Annotated[str, typer.Option(help="Any but loopback needs SWATH_TOKEN.")] = "127.0.0.1",
+    cache: Annotated[
+        float, typer.Option(metavar="GB", min=0, help="Room for the COGs and COPCs that it makes.")
+    ] = 20,
+) -> None:
+    """Serve a STAC API, map tiles and a page, until stopped."""
+    from swath.serve import app
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    app.run(workspace(context).catalog, host, port, cache, say)
 
 
 def _print_items(items: list[Item], format: str) -> None:

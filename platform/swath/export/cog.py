@@ -12,6 +12,7 @@ from rasterio.enums import ColorInterp
 from rasterio.errors import RasterioError
 
 from swath import progress
+from swath.export import legends
 from swath.store import grids, preview, threads
 from swath.store.geozarr import SHARD
 from swath.store.grids import Window
@@ -20,6 +21,7 @@ from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
 from swath_catalog.times import rfc3339
 
+SIDECAR = ".aux.xml"
 _MARK = "SWATH_EXPORT"
 _CACHE = 256 << 20  # bytes; GDAL would otherwise fill a twentieth of the memory
 
@@ -46,12 +48,16 @@ def parts(layers: dict[str, Layer], names: Sequence[str] | None) -> list[list[La
     ]
 
 
+def bands_of(layers: Sequence[Layer]) -> list[Layer]:
+    """Alpha is a band of the file. A mask that came beside the bands goes back beside them."""
+    return [it for it in layers if not it.band.source or it.band.source[1]]
+
+
 def write(item: Item, layers: Sequence[Layer], path: Path, mark: str) -> None:
     """One of `parts`. GDAL makes a COG only by copying, so a plain GeoTIFF comes first."""
     first = layers[0]
-    # Alpha is a band of the file. A mask that came beside the bands goes back beside them.
-    mask = next((it for it in layers if it.band.source and not it.band.source[1]), None)
-    layers = [layer for layer in layers if layer is not mask]
+    mask = next((it for it in layers if it not in bands_of(layers)), None)
+    layers = bands_of(layers)
     draft = path.with_name(f"{path.name}.draft")
     profile = {
         "driver": "GTiff",
@@ -96,6 +102,8 @@ def write(item: Item, layers: Sequence[Layer], path: Path, mark: str) -> None:
             )
     finally:
         draft.unlink(missing_ok=True)
+    if first.band.classes:
+        Path(f"{path}{SIDECAR}").write_text(legends.attribute_table(first.band), "utf-8")
 
 
 def mark_of(path: Path) -> str | None:

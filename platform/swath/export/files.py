@@ -4,31 +4,43 @@ from __future__ import annotations
 
 import glob
 import secrets
+import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from swath import progress
-from swath.export import cog, copc, laz, page, table, vector
+from swath import options, progress
+from swath.export import cog, copc, cubes, geoparquet, laz, page, polygons, static, table, vector
 from swath.store import features, raster
+from swath.store.footprint import Region
+from swath.store.layout import Layout
+from swath.store.raster import Layer, Raster
+from swath_catalog import stac, summaries
+from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import Item, fingerprint
+from swath_catalog.item import Item, Json, fingerprint
 from swath_catalog.places import Place
 
-_VERSION = 1
-_COPC = ".copc.laz"
-_FORMATS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys([".tif", ".tiff"], raster.KINDS),
-    **dict.fromkeys([".laz", ".las"], ("points",)),
-    ".gpkg": ("vector", *table.KINDS),
-    ".parquet": ("vector",),
-    ".csv": table.KINDS,
-    ".html": ("evaluation",),
+_VERSION = 2
+_COPC, _STAC = ".copc.laz", ".stac.parquet"
+_Mark = Callable[[Path], str | None]
+# By ending: the forms of item that it can hold, and how to tell a file of Swath's.
+_FORMATS: dict[str, tuple[tuple[str, ...] | None, _Mark]] = {
+    **dict.fromkeys([".tif", ".tiff"], (raster.KINDS, cog.mark_of)),
+    ".zarr": (raster.KINDS, cubes.mark_of),
+    **dict.fromkeys([".laz", ".las"], (("points",), laz.mark_of)),
+    ".gpkg": (("vector", "map", "labels", *table.KINDS), vector.mark_of),
+    ".csv": (table.KINDS, table.mark_of),
+    ".html": (("evaluation",), page.mark_of),
+    ".parquet": (None, vector.mark_of),
+    ".json": (None, lambda path: "" if static.is_own(path) else None),
 }
 _ENDINGS = (
-    "Rasters go to .tif, points to .copc.laz, .laz or .las, vectors to .gpkg or .parquet, photos "
-    "and diagnoses to .gpkg or .csv, and evaluations to .html."
+    "Rasters go to .tif or .zarr, points to .copc.laz, .laz or .las, vectors to .gpkg or .parquet, "
+    "class maps also to .gpkg, photos and diagnoses to .gpkg or .csv, evaluations to .html, and "
+    "the items of any collection to .stac.parquet or catalog.json."
 )
 
 
@@ -50,85 +62,137 @@ class _File:
     write: Callable[[Path, str], None]
 
 
-def check_format(output: Path) -> tuple[str, ...]:
-    """The kinds of item that a file of this name can hold."""
+def check_format(output: Path) -> tuple[tuple[str, ...] | None, _Mark]:
     if output.suffix.lower() not in _FORMATS:
         raise SwathError(f"Cannot export to '{output.name}'. {_ENDINGS}")
     return _FORMATS[output.suffix.lower()]
 
 
 def export(
-    root: Place,
+    catalog: Catalog,
+    name: str,
     items: Sequence[Item],
     output: Path,
+    settings: options.Export,
     *,
-    bands: Sequence[str] | None,
-    overwrite: bool,
-    retired: Sequence[str],
     dry: bool = False,
 ) -> Exported:
     """One item goes to `output`; of several, each gets its id added to the name.
 
-    Photos and diagnoses are the rows of one file. Earlier exports of the `retired` ids go, so that
+    Photos and diagnoses are the rows of one file. Earlier exports of retired items go, so that
     they do not lie over their successors.
     """
-    kinds = check_format(output)
-    if not (chosen := [item for item in items if _form(item) in kinds]):
+    kinds, mark_of = check_format(output)
+    files = _planned(catalog, _chosen(items, kinds, output, settings), output, settings)
+    marks = {it.path: mark_of(it.path) for it in files if _holds_something(it.path)}
+    for path in (path for path, mark in marks.items() if mark is None):
+        if not settings.overwrite:
+            remedy = "Choose another name, or use --overwrite."
+        elif path.is_dir() and not (path / "zarr.json").exists():
+            remedy = "It is a folder and no Zarr store, so choose another name."
+        else:
+            continue
+        raise SwathError(f"{path} exists, and Swath did not write it. {remedy}")
+    if output.suffix.lower() == ".json":
+        whole = "/" not in name and not any(settings.where_and_when().values())
+        write = partial(static.write, catalog.root, items, _collection(catalog, items), output)
+        changed = dry or write(whole=whole and not settings.filter)
+        return Exported(written=[output]) if changed else Exported(unchanged=[output])
+    result = Exported()
+    with progress.bar("Exporting", len(files)) as advance:
+        for file in files:
+            same = marks.get(file.path) == file.mark and not settings.overwrite
+            if not same and not dry:
+                _replace(file)
+            (result.unchanged if same else result.written).append(file.path)
+            advance(1)
+    for retired in catalog.retired(name):
+        stem, ending = _split(_beside(output, retired))
+        earlier = output.parent.glob(f"{glob.escape(stem)}*{ending}")
+        result.removed += [path for path in earlier if _split(path)[1] == ending and mark_of(path)]
+    for path in () if dry else result.removed:
+        _remove(path)
+    return result
+
+
+def _chosen(
+    items: Sequence[Item], kinds: Sequence[str] | None, output: Path, settings: options.Export
+) -> Sequence[Item]:
+    if not (chosen := [item for item in items if not kinds or _form(item) in kinds]):
         raise SwathError(
             f"'{items[0].collection}' holds {_form(items[0])} items, which a {output.suffix} file "
             f"cannot. {_ENDINGS}"
         )
-    if bands:  # such as the optical scenes of a collection that also has SAR
-        chosen = [item for item in chosen if set(bands) <= set(item.bands)] or chosen
-    if bands and kinds != raster.KINDS:
-        raise SwathError("Only rasters have bands to choose from. Leave out --bands.")
-    rows = [item for item in chosen if item.kind in table.KINDS]
+    if kinds != raster.KINDS:
+        settings.refuse(f"A {output.suffix} file holds no rasters", "bands", "crs", "resolution")
+    if bands := settings.bands:  # such as the optical scenes of a collection that also has SAR
+        return [item for item in chosen if set(bands) <= set(item.bands)] or chosen
+    return chosen
+
+
+def _planned(
+    catalog: Catalog, items: Sequence[Item], output: Path, settings: options.Export
+) -> list[_File]:
+    root, suffix = catalog.root, output.suffix.lower()
+    vectors = [item for item in items if _form(item) == "vector"]
+    if (
+        suffix == ".json"
+        or _split(output)[1].lower() == _STAC
+        or (suffix == ".parquet" and not vectors)
+    ):
+        mark = fingerprint("export", _VERSION, str(root), [(i.fingerprint, i.stale) for i in items])
+        return [
+            _File(output, mark, partial(geoparquet.write, root, items, _collection(catalog, items)))
+        ]
+    regridded = settings.bbox or settings.crs or settings.resolution
+    if suffix == ".zarr" or (regridded and suffix in (".tif", ".tiff")):
+        return _of_cube([Raster.open(root, item) for item in items], output, settings)
+    items = vectors if suffix == ".parquet" else items
+    rows = [item for item in items if item.kind in table.KINDS]
     files = [_File(output, table.mark_for(rows), partial(table.write, rows))] if rows else []
-    for item in (item for item in chosen if item.kind not in table.KINDS):
-        files += _files(root, item, _beside(output, item.id) if chosen[1:] else output, bands)
-    readers = {"points": laz, "vector": vector, "photo": table, "evaluation": page}
-    mark_of = readers.get(kinds[0], cog).mark_of
-    marks = {f.path: mark_of(f.path) for f in files if f.path.is_file() and f.path.stat().st_size}
-    if not overwrite and (foreign := [path for path, mark in marks.items() if mark is None]):
-        raise SwathError(
-            f"{foreign[0]} exists, and Swath did not write it. "
-            "Choose another name, or use --overwrite."
+    for item in (item for item in items if item.kind not in table.KINDS):
+        files += _files(
+            root, item, _beside(output, item.id) if items[1:] else output, settings.bands
         )
-    result = Exported()
-    with progress.bar("Exporting", len(files)) as advance:
-        for file in files:
-            if marks.get(file.path) == file.mark and not overwrite:
-                result.unchanged.append(file.path)
-            else:
-                if not dry:
-                    _replace(file)
-                result.written.append(file.path)
-            advance(1)
-    for name in retired:
-        stem, ending = _split(_beside(output, name))
-        earlier = output.parent.glob(f"{glob.escape(stem)}*{ending}")
-        result.removed += [path for path in earlier if _split(path)[1] == ending and mark_of(path)]
-    for path in () if dry else result.removed:
-        path.unlink()
-    return result
+    return files
 
 
 def _files(root: Place, item: Item, path: Path, bands: Sequence[str] | None) -> list[_File]:
-    def mark(names: Sequence[str]) -> str:
-        return fingerprint("export", _VERSION, names, item.fingerprint)
+    if path.suffix.lower() in (".tif", ".tiff"):
+        return _cogs(item, raster.layers_of(root, item.assets), bands, path, item.fingerprint)
+    cloud = copc if path.name.lower().endswith(_COPC) else laz
+    write = {"points": cloud, "evaluation": page, "vector": vector}.get(_form(item), polygons).write
+    mark = fingerprint("export", _VERSION, [], item.fingerprint)
+    return [_File(path, mark, partial(write, root, item))]
 
-    if _form(item) not in raster.KINDS:
-        cloud = copc if path.name.lower().endswith(_COPC) else laz
-        write = {"points": cloud, "evaluation": page}.get(item.kind, vector).write
-        return [_File(path, mark([]), partial(write, root, item))]
+
+def _cogs(
+    item: Item, layers: dict[str, Layer], bands: Sequence[str] | None, path: Path, content: str
+) -> list[_File]:
     return [
         _File(
-            _beside(path, layers[0].band.name) if number else path,
-            mark([layer.band.name for layer in layers]),
-            partial(cog.write, item, layers),
+            _beside(path, part[0].band.name) if number else path,
+            fingerprint("export", _VERSION, [layer.band.name for layer in part], content),
+            partial(cog.write, item, part),
         )
-        for number, layers in enumerate(cog.parts(raster.layers_of(root, item.assets), bands))
+        for number, part in enumerate(cog.parts(layers, bands))
     ]
+
+
+def _of_cube(scenes: Sequence[Raster], output: Path, settings: options.Export) -> list[_File]:
+    region = Region.parse(settings.bbox, settings.bbox_crs)
+    layout = Layout.of(scenes, settings.bands, region, settings.crs, settings.resolution)
+    if output.suffix.lower() == ".zarr":
+        return [_File(output, cubes.mark_for(layout, scenes), partial(cubes.write_zarr, layout))]
+    files = []
+    for day, layers in cubes.days(layout):
+        path = _beside(output, f"{day[0].day:%Y%m%d}") if layout.days[1:] else output
+        files += _cogs(day[0].item, layers, settings.bands, path, cubes.mark_for(layout, day))
+    return files
+
+
+def _collection(catalog: Catalog, items: Sequence[Item]) -> Json:
+    return stac.collection_document(*summaries.read(catalog.rows, [items[0].collection]))
 
 
 def _form(item: Item) -> str:
@@ -136,7 +200,7 @@ def _form(item: Item) -> str:
 
 
 def _split(path: Path) -> tuple[str, str]:
-    length = len(_COPC if path.name.lower().endswith(_COPC) else path.suffix)
+    length = len(next((it for it in (_COPC, _STAC) if path.name.lower().endswith(it)), path.suffix))
     return path.name[:-length], path.name[-length:]
 
 
@@ -145,12 +209,34 @@ def _beside(path: Path, word: str) -> Path:
     return path.with_name(f"{stem}_{word}{ending}")
 
 
+def _holds_something(path: Path) -> bool:
+    if path.is_dir():
+        return path.suffix.lower() == ".zarr" and any(path.iterdir())
+    return path.is_file() and path.stat().st_size > 0
+
+
 def _replace(file: _File) -> None:
-    file.path.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.path.with_name(f".{secrets.token_hex(4)}{file.path.suffix}")
+    path, store = file.path, file.path.suffix.lower() == ".zarr"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft, earlier = (path.with_name(f".{secrets.token_hex(4)}{path.suffix}") for _ in range(2))
     try:
-        draft.touch()  # an unwritable folder fails here, with a plain error
+        draft.mkdir() if store else draft.touch()  # an unwritable folder fails here, plainly
         file.write(draft, file.mark)
-        draft.replace(file.path)
+        if store and path.exists():
+            path.rename(earlier)
+        draft.replace(path)
+        _sidecar(path).unlink(missing_ok=True)  # a GIS has left the old file's statistics there
+        with suppress(FileNotFoundError):
+            _sidecar(draft).replace(_sidecar(path))
     finally:
-        draft.unlink(missing_ok=True)
+        _remove(draft)
+        _remove(earlier)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+    _sidecar(path).unlink(missing_ok=True)
+
+
+def _sidecar(path: Path) -> Path:
+    return Path(f"{path}{cog.SIDECAR}")

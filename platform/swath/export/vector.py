@@ -17,13 +17,15 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from swath import progress
+from swath.export import legends
 from swath.store import features
+from swath.store.bands import Category
 from swath.store.features import BBOX, GEOMETRY, Features
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
 from swath_catalog.places import Place
 
-_MARK = "SWATH_EXPORT"
+MARK = "SWATH_EXPORT"
 _MULTI = {"MultiPoint": shapely.multipoints, "MultiPolygon": shapely.multipolygons}
 
 
@@ -42,12 +44,18 @@ def write(root: Place, item: Item, path: Path, mark: str) -> None:
         schema = file.schema_arrow
         if path.suffix.lower() == ".gpkg":
             kinds = item.properties["swath:geometry_types"]
-            geopackage(item.kind, kinds, stored.crs, schema, batches(), path, mark)
+            geopackage(item.kind, kinds, stored.crs, schema, batches(), path, mark, *_legend(item))
             return
-        marked = schema.with_metadata(schema.metadata | {_MARK: mark})
+        marked = schema.with_metadata(schema.metadata | {MARK: mark})
         with pq.ParquetWriter(path, marked, compression="zstd") as writer:
             for batch in batches():
                 writer.write_batch(batch)
+
+
+def _legend(item: Item) -> tuple[str, list[Category]]:
+    listed = item.assets[features.ASSET].get("classification:classes", ())
+    column = "map_class" if item.kind == "parcels" else features.CODE
+    return column, list(map(Category.from_stac, listed))
 
 
 def geopackage(
@@ -58,7 +66,10 @@ def geopackage(
     batches: Iterator[pa.RecordBatch],
     path: Path,
     mark: str,
+    column: str = "",
+    classes: Sequence[Category] = (),
 ) -> None:
+    """It opens coloured by the `classes` in `column`."""
     # A layer has one type, and some GIS software cannot open the one that stands for any.
     kind, *others = kinds
     promote = kind in _MULTI and others == [kind.removeprefix("Multi")]
@@ -86,11 +97,13 @@ def geopackage(
                 geometry_name=GEOMETRY,
                 geometry_type="Unknown" if others and not promote else kind,
                 crs=crs,
-                layer_metadata={_MARK: mark},
+                layer_metadata={MARK: mark},
                 layer_options={"FID": fid, "GEOMETRY_NAME": GEOMETRY},
             )
         except (DataSourceError, DataLayerError) as error:
             raise SwathError(f"It cannot be a GeoPackage: {error}. Use another format.") from None
+        if classes:
+            legends.add_style(draft, layer, column, classes, points="Point" in kind)
         shutil.move(draft, path)
 
 
@@ -98,12 +111,14 @@ def mark_of(path: Path) -> str | None:
     """What `write` marked a file with, or None if it is not Swath's."""
     try:
         if path.suffix.lower() != ".gpkg":
-            return (pq.read_metadata(path).metadata or {}).get(_MARK.encode(), b"").decode() or None
+            return (pq.read_metadata(path).metadata or {}).get(MARK.encode(), b"").decode() or None
         # GDAL may leave an .aux.xml file beside a GeoPackage that it opens.
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as file:
-            layers = file.execute("select 1 from gpkg_contents").fetchall()
+            layers = file.execute(
+                "select 1 from gpkg_contents where table_name <> ?", [legends.STYLES]
+            ).fetchall()
             metadata = str(file.execute("select metadata from gpkg_metadata").fetchall())
     except (pa.ArrowException, OSError, sqlite3.Error):
         return None
-    found = re.search(rf'key="{_MARK}">(\w+)<', metadata)
+    found = re.search(rf'key="{MARK}">(\w+)<', metadata)
     return found[1] if found and len(layers) == 1 else None  # a layer more makes it the user's

@@ -8,7 +8,7 @@ import torch
 
 # oneDNN keeps megabytes for each shape that it has seen, and no two blocks of a cloud are alike.
 for _name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-    os.environ.setdefault(_name, "256")
+    os.environ.setdefault(_name, "128")
 
 
 def pick() -> torch.device:

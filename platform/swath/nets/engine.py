@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
 from itertools import pairwise, product
 from typing import Any, TypeVar
 
@@ -118,26 +120,28 @@ def each(
 
     Threads that compute one tile together would wait on those that read.
     """
-    cores, compute = torch.get_num_threads(), torch.inference_mode()(compute)
-    torch.set_num_threads(max(cores // readers, 1))
+    cores, queue = torch.get_num_threads(), deque[Future[Context]]()
+
+    def task(tile: Tile) -> Context:
+        torch.set_num_threads(max(cores // readers, 1))
+        with torch.inference_mode():
+            return compute(tile)
+
     try:
-        with (
-            # TF32 would make a GPU's map differ from the CPU's.
-            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-            ThreadPoolExecutor(readers) as pool,
-        ):
-            for result in _ahead((pool.submit(compute, tile) for tile in tiles), 2 * readers):
-                write(result)
+        # TF32 would make a GPU's map differ from the CPU's.
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            for tile in tiles:
+                queue.append(_pool(readers, os.getpid()).submit(task, tile))
+                if len(queue) > 2 * readers:
+                    write(queue.popleft().result())
+            while queue:
+                write(queue.popleft().result())
     finally:
+        wait([future for future in queue if not future.cancel()])
         torch.set_num_threads(cores)
 
 
-def _ahead(futures: Iterator[Future[Context]], count: int) -> Iterator[Context]:
-    """Results in order, with `count` more always under way."""
-    queue: deque[Future[Context]] = deque()
-    for future in futures:
-        queue.append(future)
-        if len(queue) > count:
-            yield queue.popleft().result()
-    while queue:
-        yield queue.popleft().result()
+@cache
+def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
+    """It lasts: the libraries under torch keep buffers for every thread that has used them."""
+    return ThreadPoolExecutor(threads)

@@ -94,11 +94,11 @@ def _listing(place: Place) -> tuple[Place, str, Json]:
     if not (found := _IN_FOLDER.fullmatch(text)):
         return place, "", {}
     folder = replace(place, key=found[1]) if isinstance(place, Blob) else Path(found[1])
-    return folder, found[2], {} if folder in _unsealed else _manifest(folder)
+    return folder, found[2], {} if folder in _unsealed else manifest(folder)
 
 
 @lru_cache(maxsize=256)
-def _manifest(folder: Place) -> Json:
+def manifest(folder: Place) -> Json:
     if (content := places.read(folder / MANIFEST)) is None:
         raise SwathError(f"{folder} is gone. If `swath gc` has removed it, search again.")
     return json.loads(content)

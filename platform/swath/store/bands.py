@@ -19,6 +19,7 @@ from swath_catalog.item import Json
 Role = Literal["data", "classes", "cloud", "validity", "quality"]
 
 CLOUD_BANDS = ("scl", "qa_pixel", "udm2", "udm", "cloud", "cloud_probability")
+NIR_BANDS = ("nir", "nir08")  # the first that a scene has goes into NDVI
 SAR_BANDS = ("vv", "vh", "hh", "hv")
 DECIBELS = "dB"
 UNCALIBRATED = "uncalibrated"  # the unit of SAR counts
@@ -205,3 +206,9 @@ class Band:
             processing=fields.get("swath:processing"),
             statistics=fields.get("statistics", {}),
         )
+
+
+def ndvi(nir: Array, red: Array) -> Array:
+    """From physical values. NaN where both are 0."""
+    with np.errstate(all="ignore"):
+        return np.clip((nir - red) / (nir + red), -1, 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,48 +10,30 @@ import dask.array
 import numpy as np
 import rioxarray  # noqa: F401  (gives cubes their `.rio`)
 import xarray as xr
-from affine import Affine
 from dask.base import tokenize
 from odc.geo.geobox import GeoBox
 
-from swath.store import geozarr, grids, mosaic, sampling
-from swath.store.bands import DECIBELS, UNCALIBRATED, Band
-from swath.store.footprint import Region
+from swath.store import geozarr, grids, mosaic
+from swath.store.bands import Band
 from swath.store.grids import Array, Window
-from swath.store.raster import Raster, with_any
-from swath_catalog.errors import SwathError
+from swath.store.layout import Layout, physical_dtype
+from swath.store.raster import Raster
 from swath_catalog.item import Json
 
 _CHUNK_PIXELS = geozarr.SHARD**2
 _CHUNK_DATES = 16
 
 
-def cube(
-    scenes: Sequence[Raster],
-    *,
-    bands: Sequence[str] | None = None,
-    region: Region | None = None,
-    crs: str | int | None = None,
-    resolution: float | None = None,
-    raw: bool = False,
-) -> xr.Dataset:
-    known = {name: layer.band for scene in scenes for name, layer in scene.layers.items()}
-    names = list(bands or (name for name, band in known.items() if raw or band.role != "validity"))
-    if missing := [name for name in names if name not in known]:
-        raise SwathError(
-            f"No selected scene has the band '{missing[0]}'. They have {', '.join(known)}."
-        )
-    scenes = with_any(scenes, names)
-    grid = _grid(scenes, names, region, crs, resolution)
-    days = list(mosaic.by_day(scenes, grid).values())
+def cube(layout: Layout, *, raw: bool = False) -> xr.Dataset:
+    grid, days = layout.grid, layout.days
+    scenes = [scene for day in days for scene in day]
     token = tokenize(
         [scene.item.assets["data"]["href"] for scene in scenes], grids.proj_fields(grid), raw
     )
     # Small chunks take several dates, so that a task is worth its overhead.
     dates = min(max(_CHUNK_PIXELS // (grid.height * grid.width), 1), _CHUNK_DATES)
     variables = {}
-    for name in names:
-        versions = [scene.layers[name].band for scene in scenes if name in scene.layers]
+    for name, versions in layout.bands.items():
         stack = _Stack.of(days, versions, grid, raw)
         data = dask.array.from_array(
             stack,
@@ -75,35 +56,6 @@ def cube(
     return xr.Dataset(variables, coordinates)
 
 
-def _grid(
-    scenes: Sequence[Raster],
-    names: Sequence[str],
-    region: Region | None,
-    crs: str | int | None,
-    resolution: float | None,
-) -> GeoBox:
-    """The commonest CRS at its finest resolution, with the scenes' own pixel edges."""
-    native = [scene.grid_of(names) for scene in scenes]
-    counts = Counter(map(grids.crs_of, native))
-    crs = grids.canonical_crs(crs) if crs else max(sorted(counts), key=counts.__getitem__)
-    if resolution is not None and not resolution > 0:
-        raise SwathError(f"The resolution {resolution} is not a positive number.")
-    if own := Counter(grid for grid in native if grids.crs_of(grid) == crs):
-        anchor = min(own, key=lambda grid: (round(np.log(grids.pixel_size(grid)), 3), -own[grid]))
-        if resolution:
-            transform = Affine(resolution, 0, anchor.affine.c, 0, -resolution, anchor.affine.f)
-            anchor = GeoBox(anchor.shape, transform, crs)
-    else:
-        size = resolution or float(f"{sampling.pixel_size_in(native[0], crs):.2g}")
-        anchor = GeoBox((1, 1), Affine.scale(size, -size), crs)
-    grid = grids.union(anchor, native)
-    if region:
-        if (inside := region.on(grid)).is_empty:
-            raise SwathError(f"The box {region.box} lies outside the selected scenes.")
-        grid = grids.subgrid(grid, Window.around(inside.bounds))
-    return grid
-
-
 @dataclass(frozen=True, slots=True)
 class _Stack:
     """One band as a (time, y, x) array that reads what is sliced from it, and no more."""
@@ -124,14 +76,7 @@ class _Stack:
             dtype = np.result_type(*{band.dtype for band in versions})
             unmarked = first.nodata is None and dtype.kind != "f"
             return cls(days, first.name, grid, dtype, 0 if unmarked else first.fill)
-        if first.continuous and len(kinds := _kinds(versions)) > 1:
-            raise SwathError(
-                f"The band '{first.name}' is {' in some scenes and '.join(kinds[:2])} in others, "
-                "so their values cannot be compared. Select one kind with datetime or filter, or "
-                "ingest them in one unit, with --scale."
-            )
-        dtype = np.result_type(*{band.physical_dtype for band in versions})
-        return cls(days, first.name, grid, dtype, None)
+        return cls(days, first.name, grid, physical_dtype(versions), None)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -159,22 +104,6 @@ class _Stack:
         else:
             out[:] = mosaic.stored(scenes, self.name, grid, self.fill, self.dtype)
         return out
-
-
-def _kinds(versions: Sequence[Band]) -> list[str]:
-    """The sorts of value among them that are surely not alike."""
-    units = sorted({band.unit for band in versions if band.unit})
-    if units[1:] and {DECIBELS, UNCALIBRATED, "K"} & set(units):  # others have many spellings
-        return [f"in the unit '{unit}'" for unit in units]
-    counts = {b.dtype for b in versions if b.scale is None and np.dtype(b.dtype).kind != "f"}
-    if counts and any(band.scale not in (None, 1) for band in versions):
-        return ["without a scale", "with one"]
-    colour = "uint8" in counts and versions[0].name in ("red", "green", "blue")
-    return (
-        ["8-bit colour", "a measurement"]
-        if colour and {b.dtype for b in versions} != {"uint8"}
-        else []
-    )
 
 
 def _attributes(versions: Sequence[Band], stack: _Stack) -> Json:

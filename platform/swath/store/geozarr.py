@@ -70,7 +70,7 @@ def nodes(grid: GeoBox, bands: Sequence[Band]) -> dict[str, Json]:
         # A shard of an overview is made from one shard's worth of the level above it, and so
         # has one writer.
         side = SHARD * finer // factor
-        found |= _level_nodes(level_grid(grid, factor), bands, factor, side)
+        found |= level_nodes(level_grid(grid, factor), bands, factor, side)
     # The convention has no name for the group itself, so the layout lists the overviews alone.
     layout: list[Any] = [
         {"asset": node(factor)}
@@ -86,7 +86,11 @@ def nodes(grid: GeoBox, bands: Sequence[Band]) -> dict[str, Json]:
     return found
 
 
-def _level_nodes(grid: GeoBox, bands: Sequence[Band], factor: int, side: int) -> dict[str, Json]:
+def level_nodes(
+    grid: GeoBox, bands: Sequence[Band], factor: int, side: int, *, dates: int = 0
+) -> dict[str, Json]:
+    """With `dates`, the bands have a time axis first."""
+    timed = bool(dates)
     placement = _placement(grid)
     found = {
         node(factor): group_metadata(placement),
@@ -102,11 +106,11 @@ def _level_nodes(grid: GeoBox, bands: Sequence[Band], factor: int, side: int) ->
     shard = [min(side, -(-size // step) * step) for size, step in zip(shape, chunk, strict=True)]
     for band in bands:
         found[node(factor, band.name)] = array_metadata(
-            shape,
+            [*[dates] * timed, *shape],
             band.dtype,
-            ["y", "x"],
-            chunk=chunk,
-            shard=shard,
+            [*["time"] * timed, "y", "x"],
+            chunk=[1] * timed + chunk,
+            shard=[1] * timed + shard,
             fill=band.fill,
             attributes=placement | _band_attributes(band),
         )

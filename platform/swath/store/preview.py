@@ -15,7 +15,7 @@ from swath.store.grids import Array, Window
 from swath.store.raster import Layer
 
 SIDE = 512  # pixels at most
-_RAMP = np.array([(68, 26, 84), (52, 96, 141), (33, 150, 139), (110, 203, 92), (250, 231, 60)])
+RAMP = np.array([(68, 26, 84), (52, 96, 141), (33, 150, 139), (110, 203, 92), (250, 231, 60)])
 
 
 def draw_raster(layers: Mapping[str, Layer], path: Path) -> None:
@@ -36,9 +36,7 @@ def draw_raster(layers: Mapping[str, Layer], path: Path) -> None:
         valid &= layers[first.band.mask].read(window, factor) != 0
     rgb: Array
     if table := colour_table(first.band):
-        lookup = np.zeros((max(table) + 1, 3), np.uint8)
-        lookup[list(table)] = [entry[:3] for entry in table.values()]
-        rgb = lookup.take(np.where(valid, data[..., 0], 0).astype(int), axis=0, mode="clip")
+        rgb = coloured(table, np.where(valid, data[..., 0], 0))
     elif len(shown) == 3:
         rgb = data
         if data.dtype != np.uint8:
@@ -73,19 +71,34 @@ def colour_table(band: Band) -> dict[int, tuple[int, ...]]:
     return {entry.value: (*bytes.fromhex(entry.colour), 255) for entry in band.classes}
 
 
+def coloured(table: Mapping[int, Sequence[int]], codes: Array) -> Array:
+    lookup = np.zeros((max(table) + 1, 3), np.uint8)
+    lookup[list(table)] = [entry[:3] for entry in table.values()]
+    return lookup.take(codes.astype(int), axis=0, mode="clip")
+
+
 def stretch(values: Array, valid: Array) -> Array:
-    """From the 2nd to the 98th percentile, as 0 to 1."""
+    return between(values, *percentiles(values, valid))
+
+
+def percentiles(values: Array, valid: Array) -> tuple[float, float]:
+    """The 2nd and the 98th."""
     seen = values.reshape(valid.size, -1) if valid.all() else values[valid]
     low, high = np.percentile(seen[:: len(seen) // 5000 + 1], [2, 98]) if seen.size else (0, 1)
+    return float(low), float(high)
+
+
+def between(values: Array, low: float, high: float) -> Array:
+    """As 0 to 1."""
     with np.errstate(all="ignore"):
-        shares = (values - float(low)).astype(np.float32) / np.float32((high - low) or 1)
+        shares = (values - low).astype(np.float32, copy=False) / np.float32((high - low) or 1)
         return np.fmin(np.fmax(shares, 0, out=shares), 1, out=shares)  # which turns NaN to 0
 
 
-def ramp(fractions: Array) -> Array:
-    stops, steps = np.linspace(0, 255, len(_RAMP)), np.arange(256)
-    table = np.column_stack([np.interp(steps, stops, channel) for channel in _RAMP.T])
-    return table.astype(np.uint8)[(fractions * 255).astype(np.uint8)]
+def ramp(fractions: Array, colours: Array = RAMP) -> Array:
+    stops, steps = np.linspace(0, 255, len(colours)), np.arange(256)
+    table = np.column_stack([np.interp(steps, stops, channel) for channel in colours.T])
+    return table.astype(np.uint8).take((fractions * 255).astype(np.uint8), axis=0)
 
 
 def save(rgb: Array, valid: Array, path: Path) -> None:

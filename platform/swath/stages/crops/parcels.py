@@ -125,6 +125,7 @@ class _Parcels:
                     count += len(table)
                     advance(len(batch))
             asset = assets.file_asset(self.root, path, features.MEDIA_TYPE, "data")
+            asset["classification:classes"] = [it.to_stac() for it in legend.classes]
         item = Item(
             collection=key.collection,
             id=key.id,
