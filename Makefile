@@ -32,9 +32,11 @@ wheel-test: env
 	sh infra/wheel-test.sh
 
 bench: env
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint infra/constraints.txt --editable ".[bench]"
 	$(BIN)/python -m tests.benchmarks.speed
 	$(BIN)/python -m tests.benchmarks.growth
 	$(BIN)/python -m tests.benchmarks.rerun_speed
+	$(BIN)/python -m tests.benchmarks.serve_speed
 	$(BIN)/python -m tests.benchmarks.restoration_speed
 	$(BIN)/python -m tests.benchmarks.crop_speed
 	$(BIN)/python -m tests.benchmarks.point_speed

@@ -109,9 +109,16 @@ class Prefect:
     settings: dict
 
     def ask(self, what, **filters):
-        url = f"{self.settings['PREFECT_API_URL']}/{what}/filter"
+        return self.post(f"{what}/filter", **filters)
+
+    def post(self, path, **filters):
+        url = f"{self.settings['PREFECT_API_URL']}/{path}"
         login = tuple(self.settings["PREFECT_API_AUTH_STRING"].split(":"))
-        return httpx.post(url, auth=login, json=filters, trust_env=False).raise_for_status().json()
+        return (
+            httpx.post(url, auth=login, json=filters, trust_env=False, timeout=60)
+            .raise_for_status()
+            .json()
+        )
 
     def tasks(self, run, state):
         found = self.ask("task_runs", flow_runs={"id": {"any_": [run["id"]]}})

@@ -94,8 +94,8 @@ class Catalog:
         query = "from _current where collection = $collection"
         parameters: Json = {"collection": collection}
         if ids is not None:
-            query += " and id in (select unnest($ids::varchar[]))"
-            parameters["ids"] = list(ids)
+            query += " and id in (select unnest($ids::json::varchar[]))"
+            parameters["ids"] = json.dumps(list(ids))
         return _items(self.rows(f"{query} order by datetime, id", parameters))
 
     def retired(self, collection: str) -> list[str]:
@@ -144,7 +144,7 @@ class Catalog:
         """Run a query on the documented views of the current snapshot."""
         self.require_workspace()
         connection = views.connect()
-        views.create(connection, self.files(), self.as_of, public=True)
+        views.create(connection, self.files(), self.as_of, public=query)
         # These take time to set up, so only a query that names one has it.
         for word, provide in _ON_DEMAND.items():
             if word in query.lower():
@@ -193,7 +193,7 @@ class Catalog:
         if not any(item.inputs for item in items):
             return items
         with views.shared().cursor() as cursor:
-            views.create(cursor, self.files(), self.as_of, public=True)
+            views.create(cursor, self.files(), self.as_of, public="_stale")
             stale = set(cursor.execute("from _stale").fetchall())
         return [replace(item, stale=item.key in stale) for item in items]
 

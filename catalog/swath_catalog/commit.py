@@ -20,12 +20,12 @@ from deltalake import (
 )
 from deltalake.exceptions import CommitFailedError
 
-from swath_catalog import places, snapshots
+from swath_catalog import places, snapshots, views
 from swath_catalog.catalog import FORMAT, MARKER, Catalog
 from swath_catalog.errors import ConflictError, SwathError, TransientError
-from swath_catalog.item import Item, Json, Key
+from swath_catalog.item import Item, Key
 from swath_catalog.places import Place
-from swath_catalog.table import relation, to_row
+from swath_catalog.table import EMPTY, to_table
 from swath_catalog.times import TICK, utc
 
 _PATIENCE = 120  # seconds spent retrying while other writers win
@@ -43,9 +43,11 @@ _RETENTION = {
 _LATEST = """
 select collection, id, max(version) as version, max(committed) as committed,
        arg_max_null(case when not deleted then fingerprint end, version) as fingerprint
-from _rows where id in (select unnest($ids::varchar[])) group by all
+from _rows where id in (select unnest($ids::json::varchar[])) group by all
 """
-_LANDED = "select 1 from _rows where committed = $now and id in (select unnest($ids::varchar[]))"
+_LANDED = (
+    "select 1 from _rows where committed = $now and id in (select unnest($ids::json::varchar[]))"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +78,7 @@ def commit(catalog: Catalog, changes: Sequence[Change]) -> list[list[Item] | Con
     Gives, for each change, the items it wrote or the conflict that kept it out.
     """
     root = catalog.root
-    ids = {"ids": [item.id for change in changes for item in (*change.put, *change.retire)]}
+    ids = {"ids": json.dumps([it.id for change in changes for it in (*change.put, *change.retire)])}
     deadline = time.monotonic() + _PATIENCE
     results: list[list[Item] | ConflictError] = []
     now = None
@@ -90,7 +92,7 @@ def commit(catalog: Catalog, changes: Sequence[Change]) -> list[list[Item] | Con
         latest = {Key(r["collection"], r["id"]): (r["version"], r["fingerprint"]) for r in found}
         # An item's versions stay in the order of their times, whichever machine's clock is behind.
         now = max([datetime.now(UTC), *(utc(row["committed"]) + TICK for row in found)])
-        rows: list[Json] = []
+        rows: list[tuple[Item, int, bool]] = []
         results = [_apply(change, latest, rows, now) for change in changes]
         if not rows:
             return results
@@ -101,7 +103,7 @@ def commit(catalog: Catalog, changes: Sequence[Change]) -> list[list[Item] | Con
             with snapshots.using(root):
                 write_deltalake(
                     snapshot,
-                    relation(rows),
+                    to_table(rows, now),
                     mode="append",
                     commit_properties=guard,
                     post_commithook_properties=_NO_TIDYING,
@@ -117,23 +119,29 @@ def commit(catalog: Catalog, changes: Sequence[Change]) -> list[list[Item] | Con
 
 
 def _apply(
-    change: Change, latest: dict[Key, tuple[int, str | None]], rows: list[Json], now: datetime
+    change: Change,
+    latest: dict[Key, tuple[int, str | None]],
+    rows: list[tuple[Item, int, bool]],
+    now: datetime,
 ) -> list[Item] | ConflictError:
     expect = {item.key: item.fingerprint for item in change.retire} | dict(change.expect)
-    touched = [(item, False) for item in change.put] + [(item, True) for item in change.retire]
-    for item, _ in touched:
-        if latest.get(item.key, (0, None))[1] != expect.get(item.key):
-            return ConflictError(f"Another writer changed {item.key} meanwhile. Run this again.")
-    for item, deleted in touched:
-        version = latest.get(item.key, (0, None))[0] + 1
-        latest[item.key] = version, (None if deleted else item.fingerprint)
-        rows.append(to_row(item, version=version, committed=now, deleted=deleted))
-    return [replace(item, version=latest[item.key][0], committed=now) for item in change.put]
+    touched = [(item.key, item, False) for item in change.put]
+    touched += [(item.key, item, True) for item in change.retire]
+    for key, _, _ in touched:
+        if latest.get(key, (0, None))[1] != expect.get(key):
+            return ConflictError(f"Another writer changed {key} meanwhile. Run this again.")
+    for key, item, deleted in touched:
+        version = latest.get(key, (0, None))[0] + 1
+        latest[key] = version, (None if deleted else item.fingerprint)
+        rows.append((item, version, deleted))
+    return [
+        replace(it, version=latest[key][0], committed=now) for key, it, gone in touched if not gone
+    ]
 
 
 def _create(root: Place) -> DeltaTable:
     places.put(root / MARKER, json.dumps({"format": FORMAT}).encode() + b"\n")
-    schema = RecordBatchReader.from_stream(relation([])).schema
+    schema = RecordBatchReader.from_stream(views.shared().cursor().sql(f"from {EMPTY}")).schema
     try:
         with snapshots.using(root):
             return DeltaTable.create(

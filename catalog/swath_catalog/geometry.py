@@ -113,3 +113,12 @@ def bounds(shape: shapely.Geometry) -> Box:
     """The STAC bbox of a footprint that is split at the antimeridian."""
     box = shape.bounds
     return box if box[2] - box[0] <= 180 else enclosing_box(it.bounds for it in _single(shape))
+
+
+def boxes(shapes: Sequence[shapely.Geometry]) -> list[Sequence[float] | None]:
+    """`bounds` of many, with None for an empty one."""
+    plain = shapely.bounds(shapes).tolist() if shapes else []
+    return [
+        None if math.isnan(box[0]) else box if box[2] - box[0] <= 180 else list(bounds(shape))
+        for shape, box in zip(shapes, plain, strict=True)
+    ]

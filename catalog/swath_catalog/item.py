@@ -29,6 +29,8 @@ Kind = Literal[
     "evaluation",
 ]
 
+_PLAIN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
+
 MODELS = "models"
 EVALUATIONS = "evaluations"
 
@@ -106,9 +108,9 @@ def fingerprint(step: str, version: int, parameters: Any, inputs: Any = ()) -> s
 
 def safe_id(text: str) -> str:
     """A provider's id as a name. One that has to be changed gets a hash, and so stays its own."""
+    if _PLAIN_ID.fullmatch(text):
+        return text
     word = re.sub(r"[^A-Za-z0-9_.-]+", "_", text).lstrip("_.-")
-    if word == text and 0 < len(word) <= 100:
-        return word
     return f"{word[:90]}_{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}"
 
 

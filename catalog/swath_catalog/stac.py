@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Sequence
 from urllib.parse import quote
@@ -10,7 +9,7 @@ from urllib.parse import quote
 import orjson
 import shapely
 
-from swath_catalog.geometry import bounds
+from swath_catalog.geometry import boxes
 from swath_catalog.item import Item, Json
 from swath_catalog.places import Place
 from swath_catalog.summaries import Summary
@@ -41,16 +40,14 @@ def item_documents(items: Sequence[Item], root: Place | str) -> list[Json]:
     """With their assets' paths made absolute, below `root`."""
     shapes = [item.geometry for item in items]
     outlines = shapely.to_geojson(shapely.orient_polygons(shapes))
-    boxes = shapely.bounds(shapes).tolist() if items else []
-    documents = []
-    for item, outline, box in zip(items, outlines, boxes, strict=True):
-        if math.isnan(box[0]):
-            place: Json = {"geometry": None}
-        else:
-            box = box if box[2] - box[0] <= 180 else list(bounds(item.geometry))
-            place = {"bbox": box, "geometry": orjson.loads(outline)}
-        documents.append(_document(item, place, root))
-    return documents
+    return [
+        _document(
+            item,
+            {"bbox": box, "geometry": orjson.loads(outline)} if box else {"geometry": None},
+            root,
+        )
+        for item, outline, box in zip(items, outlines, boxes(shapes), strict=True)
+    ]
 
 
 def _document(item: Item, place: Json, root: Place | str) -> Json:

@@ -7,16 +7,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
+from operator import attrgetter
+from typing import Any
 
-import duckdb
 import orjson
 import shapely
+from arro3.core import Array, DataType, Field, Schema, Table
 
 from swath_catalog import views
-from swath_catalog.geometry import bounds
+from swath_catalog.geometry import boxes
 from swath_catalog.item import Input, Item, Json, Watch
-from swath_catalog.times import utc
+from swath_catalog.times import TICK, utc
 
 _TIME = "timestamptz"
 _BOX = dict.fromkeys(("west", "south", "east", "north"), "double")
@@ -31,7 +33,7 @@ SCHEMA = {
     "datetime": _TIME,
     "end_datetime": _TIME,
     **_BOX,
-    "geometry": "varchar",  # hex on the way in; the column holds WKB
+    "geometry": "blob",  # WKB
     "place": "varchar",
     "bands": ["varchar"],
     "cloud_cover": "double",
@@ -51,41 +53,82 @@ SCHEMA = {
 }
 
 
-def relation(rows: Sequence[Json]) -> duckdb.DuckDBPyRelation:
-    """Rows in the declared types. Building them in pyarrow would import pandas, which is slow."""
-    return views.shared().cursor().sql(query("?"), params=[json.dumps(rows, default=str)])
+_NESTED = {name: kind for name, kind in SCHEMA.items() if isinstance(kind, list)}
+_ARROW = {
+    "varchar": DataType.string(),
+    "blob": DataType.binary(),
+    "bigint": DataType.int64(),
+    "double": DataType.float64(),
+    "boolean": DataType.bool(),
+}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EMPTY = f"(select unnest(from_json('[]', '{json.dumps([SCHEMA])}'), max_depth := 2))"
 
 
-def query(rows: str) -> str:
-    """Turns an SQL value, which is a JSON array, into rows."""
-    return (
-        "select * replace (from_hex(geometry) as geometry) "
-        f"from (select unnest(from_json_strict({rows}, '{json.dumps([SCHEMA])}'), max_depth := 2))"
-    )
+def to_table(versions: Sequence[tuple[Item, int, bool]], committed: datetime) -> Table:
+    """Of items, each with its version and whether it is retired.
 
-
-def to_row(item: Item, *, version: int, committed: datetime, deleted: bool) -> Json:
-    box = [None] * 4 if item.geometry.is_empty else bounds(item.geometry)
-    return {
-        "collection": item.collection,
-        "id": item.id,
-        "version": version,
-        "committed": committed,
-        "deleted": deleted,
-        "kind": item.kind,
-        "fingerprint": item.fingerprint,
-        "datetime": item.datetime,
-        "end_datetime": item.end_datetime,
-        **dict(zip(_BOX, box, strict=True)),
-        "geometry": item.geometry.wkb_hex,
-        "place": item.properties.get("swath:place"),
-        "bands": item.bands,
-        "cloud_cover": item.properties.get("eo:cloud_cover"),
-        "properties": json.dumps(item.properties, allow_nan=False, ensure_ascii=False),
-        "assets": json.dumps(item.assets, allow_nan=False, ensure_ascii=False),
-        "inputs": [source._asdict() for source in item.inputs],
-        "watches": [watch._asdict() for watch in item.watches],
+    Building it in pyarrow would import pandas, which is slow.
+    """
+    items = [item for item, _, _ in versions]
+    shapes = [item.geometry for item in items]
+    edges = boxes(shapes)
+    plain = "collection", "id", "kind", "fingerprint", "datetime", "end_datetime"
+    columns: dict[str, list[Any]] = {
+        **{name: list(map(attrgetter(name), items)) for name in plain},
+        **{name: [box and box[n] for box in edges] for n, name in enumerate(_BOX)},
+        "version": [version for _, version, _ in versions],
+        "committed": [committed] * len(items),
+        "deleted": [deleted for _, _, deleted in versions],
+        "geometry": shapely.to_wkb(shapes).tolist() if shapes else [],
+        "place": [item.properties.get("swath:place") for item in items],
+        "cloud_cover": [item.properties.get("eo:cloud_cover") for item in items],
+        "properties": [_json(item.properties) for item in items],
+        "assets": [_json(item.assets) for item in items],
     }
+    nested = _nested(items)
+    arrays = {
+        name: nested[name].combine_chunks() if name in _NESTED else _array(columns[name], str(kind))
+        for name, kind in SCHEMA.items()
+    }
+    schema = Schema([Field(name, it.type) for name, it in arrays.items()])
+    return Table.from_arrays(list(arrays.values()), schema=schema)
+
+
+def _array(values: list[Any], kind: str) -> Array:
+    if kind != _TIME:
+        return Array(values, _ARROW[kind])
+    ticks = [it and (it - _EPOCH) // TICK for it in values]
+    return Array(ticks, DataType.int64()).cast(DataType.timestamp("us", tz="UTC"))
+
+
+def _nested(items: Sequence[Item]) -> Table:
+    """The columns of lists. Many items have the same in all, so each distinct row is read once."""
+    distinct: dict[str, int] = {}
+    order = [
+        distinct.setdefault(
+            _json([it.bands, [*map(Input._asdict, it.inputs)], [*map(Watch._asdict, it.watches)]]),
+            len(distinct),
+        )
+        for it in items
+    ]
+    columns = ", ".join(
+        f"from_json_strict(own -> {number}, '{json.dumps(kind)}') as {name}"
+        for number, (name, kind) in enumerate(_NESTED.items())
+    )
+    query = (
+        f"with own as materialized (select number, {columns} "
+        "from unnest(?::json[]) with ordinality t(own, number)) "
+        "select own.* exclude (number) from unnest(?::json::int[]) with ordinality t(n, place) "
+        "join own on number = n + 1 order by place"
+    )
+    rows = views.shared().cursor().sql(query, params=[list(distinct), _json(order)])
+    return Table.from_arrow(rows)
+
+
+def _json(value: object) -> str:
+    """What is not finite becomes null."""
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS).decode()
 
 
 def from_rows(rows: Sequence[Json]) -> list[Item]:

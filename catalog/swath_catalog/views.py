@@ -70,8 +70,9 @@ create temp view items as
            case when west is not null then st_geomfromwkb(geometry) end as geometry,
            west, south, east, north, bands, cloud_cover, properties::json as properties,
            assets::json as assets, fingerprint, version, committed,
-           (collection, id) in (select (collection, id) from _stale) as stale
-    from _current;
+           coalesce(s.stale, false) as stale
+    from _current left join (select collection, id, true as stale from _stale group by 1, 2) s
+        using (collection, id);
 create temp view history as
     select id, collection, kind, version, committed, deleted, fingerprint, datetime,
            properties::json as properties, assets::json as assets
@@ -134,6 +135,9 @@ create temp view mcnemar as
         "p": "double"}]'), recursive := true)
     from _evaluations;
 """
+_VIEWS = {it.split()[3]: f"{it};" for it in _PUBLIC.split(";")[:-1]}
+_EVALUATIONS = _VIEWS.pop("_evaluations")
+_VIEWS |= {"lineage": "", "_stale": ""}  # which STALE defines
 
 
 def connect(path: Path | str = ":memory:") -> duckdb.DuckDBPyConnection:
@@ -151,17 +155,21 @@ def create(
     files: Sequence[str],
     as_of: datetime | None = None,
     *,
-    public: bool = False,
+    public: str | None = None,
 ) -> None:
-    """Define `_rows` and `_current` over these files and, if `public`, the documented views."""
+    """Define `_rows` and `_current` over these files and the documented views that `public` names.
+
+    If it names none, as in `show tables`, it gets all.
+    """
     source = parquet(files)
     if not files:
         from swath_catalog import table
 
-        source = f"({table.query(_literal('[]'))})"
+        source = table.EMPTY
     script = _BASE.format(source=source + (f" where committed <= '{as_of}'" if as_of else ""))
-    if public:
-        script += STALE + _PUBLIC
+    if public is not None:
+        named = [text for name, text in _VIEWS.items() if name in public.lower()]
+        script += STALE + (_EVALUATIONS + "".join(named) if named else _PUBLIC)
     connection.execute(script)
 
 

@@ -183,7 +183,9 @@ def tiles(_):
     from rio_tiler.io import Reader
 
     ws = swath.open("scene")
-    (item,) = ws.ingest(inputs.scene(Path("S2_2024-06-01.tif"), 6144, 6144), "s2", scale=0.0001).items
+    (item,) = ws.ingest(
+        inputs.scene(Path("S2_2024-06-01.tif"), 6144, 6144), "s2", scale=0.0001
+    ).items
     (cog,) = ws.export("s2", "scene.tif", bands="red,green,blue").paths
     inner = item.geometry.buffer(-0.04)
     west, south, east, north = inner.bounds

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import filterfalse, islice
@@ -28,7 +31,7 @@ from swath_catalog.times import Period
 
 _WINDOWED = (".tif", ".tiff", ".jp2")  # read from a server in parts; the rest is downloaded
 _SCENES = 50  # STAC items to a batch, so that commits begin early and signatures stay fresh
-_INDEXED = 20_000
+_INDEXED = 50_000
 
 
 def run(
@@ -222,12 +225,10 @@ class _Ingest:
     def _stac(self, sources: Iterable[Document]) -> set[Path]:
         """Gives the local files that the items point at."""
         entries = documents.selected(sources, self.target.collection, self.settings, self.report)
-        size = _INDEXED if self.settings.index_only else _SCENES
         used: set[Path] = set()
-        while some := list(islice(entries, size)):
-            if self.settings.index_only:
-                self._index(some)
-                continue
+        if self.settings.index_only:
+            self._index(entries)
+        while some := list(islice(entries, _SCENES)):
             batch = Batch()
             for entry in some:
                 self._try(entry.label, partial(self._assets, entry, batch, used))
@@ -248,9 +249,34 @@ class _Ingest:
             [place for place in clouds if isinstance(place, Url)],
         )
 
-    def _index(self, entries: Sequence[Entry]) -> None:
+    def _index(self, entries: Iterator[Entry]) -> None:
+        """One batch is committed while the next is read."""
         catalog, collection = self.target.catalog, self.target.collection
-        found = [attempt(entry.label, partial(index.item, entry, collection)) for entry in entries]
-        self.report.failed += [it for it in found if isinstance(it, Failure)]
-        items = [it for it in found if isinstance(it, Item)]
-        self._run(lambda _: index.plan(items, catalog.current(collection, [i.id for i in items])))
+        indexed = Report()
+
+        def store(items: list[Item]) -> None:
+            ids = [item.id for item in items]
+            done = self.execute(lambda _: index.plan(items, catalog.current(collection, ids)))
+            for name in ("written", "unchanged", "due"):
+                getattr(indexed, name).extend(getattr(done, name))
+
+        with _uncollected(), ThreadPoolExecutor(1) as pool:
+            storing = pool.submit(int)
+            while some := list(islice(entries, _INDEXED)):
+                items = index.items(some, collection, self.report.failed)
+                storing.result()
+                storing = pool.submit(store, items)  # type: ignore[arg-type]
+            storing.result()
+        self.report.add(indexed)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Items have no cycles, and looking through millions for some takes as long as making them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

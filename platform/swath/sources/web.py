@@ -48,7 +48,8 @@ def is_url(text: str) -> bool:
 
 def scrub(text: str) -> str:
     """The text with no user, password, query or fragment in any of its URLs."""
-    return _URL.sub(r"\1\2", text) if "://" in text else text
+    suspect = "://" in text and ("@" in text or "?" in text or "#" in text)
+    return _URL.sub(r"\1\2", text) if suspect else text
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import json
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import shapely
+from pydantic_core import from_json
 
 from swath import options
 from swath.jobs import Failure, Report, SourceError
 from swath.sources import files, web
 from swath.sources.stac import api
-from swath.sources.stac.entries import Entry, Place, invalid, resolve
+from swath.sources.stac.entries import Entry, Invalid, Place, resolve
 from swath.sources.web import Url
 from swath.store.footprint import Region
 from swath_catalog.errors import SwathError
@@ -60,25 +62,23 @@ def selected(
     region, period = Region.parse(settings.bbox, settings.bbox_crs), Period.parse(settings.datetime)
     needed = set(Filter(settings.filter).properties) if settings.filter else set()
     seen: set[tuple[str, str]] = set()
-    taken = 0
+    taken, narrowed = 0, bool(region or settings.datetime) or not settings.index_only
     for path, base, named in sources:
         try:
-            with invalid(base):
+            with Invalid(base):
                 for entry in _Walk(name, settings, named, {str(base)}, report.failed).entries(
                     path, base
                 ):
                     try:
                         with entry.reading():
-                            if (
-                                key := (str(entry.item.get("collection")), str(entry.item["id"]))
-                            ) in seen:
+                            item = entry.item
+                            if (key := (str(item.get("collection")), str(item["id"]))) in seen:
                                 continue
                             seen.add(key)
-                            needed -= entry.item["properties"].keys()
-                            if not (
-                                entry.matches(region, period)
-                                and _passes(entry.item, settings.filter)
-                            ):
+                            needed -= item["properties"].keys() if needed else needed
+                            if narrowed and not entry.matches(region, period):
+                                continue
+                            if not _passes(item, settings.filter):
                                 continue
                     except SourceError as error:
                         report.failed.append(error.failure)
@@ -162,13 +162,14 @@ def _load(path: Path, base: Place) -> Iterator[Any]:
             return
         if path.stat().st_size > MOST_BYTES:
             raise SourceError(base, f"It is past the limit of {MOST_BYTES >> 30} GiB. Split it.")
-        content = path.read_bytes()
-        try:
-            found = json.loads(content)
-        except json.JSONDecodeError as error:
-            if error.msg != "Extra data":
-                raise
-            found = [json.loads(line) for line in content.splitlines() if line.strip()]
+        with path.open("rb") as file:
+            lines = (line for line in file if not line.isspace())
+            first = next(lines, b"").removeprefix(BOM_UTF8)
+            # A file has a document on each line, or is one.
+            if first.rstrip().endswith(b"}") and first.count(b"{") == first.count(b"}"):
+                yield from map(from_json, chain([first], lines))
+                return
+            found = from_json(first + file.read())
         yield from found if isinstance(found, list) else [found]
     except (ValueError, RecursionError, OSError) as error:
         cause = str(error).splitlines()[0]

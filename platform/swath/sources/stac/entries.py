@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
@@ -26,6 +27,7 @@ from swath_catalog.item import Json
 from swath_catalog.times import Period, utc
 
 Place = Path | Url
+_FAULTS = LookupError, TypeError, ValueError, AttributeError, shapely.errors.ShapelyError
 
 
 @dataclass(frozen=True)
@@ -55,16 +57,18 @@ class Entry:
             box = self.item.get("bbox")
             return box_shape(parse_box([*box[:2], *box[len(box) // 2 :][:2]])) if box else NOWHERE
         shape = shapely.force_2d(shapely.geometry.shape(self.item["geometry"]))
-        return shapely.union_all([_split(part) for part in shapely.get_parts(shape)])
+        first, *others = map(_split, shapely.get_parts(shape)) if not shape.is_empty else [NOWHERE]
+        return shapely.union_all([first, *others]) if others else first
 
     def resolve(self, href: str) -> Place:
         return resolve(self.base, href, self.item)
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self) -> Invalid:
         """Whatever is missing or wrong in what the caller then looks up is the item's fault."""
-        with invalid(self.label):
-            yield
+        return Invalid(self)
+
+    def __str__(self) -> str:
+        return self.label
 
     def matches(self, region: Region | None, period: Period) -> bool:
         ends = (self.item["properties"].get(f"{end}_datetime") for end in ("start", "end"))
@@ -74,25 +78,42 @@ class Entry:
         return near and shared.start <= shared.end
 
 
-@contextmanager
-def invalid(label: object) -> Iterator[None]:
-    try:
-        yield
-    except SourceError:
-        raise
-    except SwathError as error:
-        raise SourceError(label, str(error)) from None
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        shapely.errors.ShapelyError,
-    ) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else web.scrub(str(error))[:200]
-        raise SourceError(
-            label, f"It is not valid STAC ({cause}). Check it with its provider."
-        ) from None
+@dataclass(slots=True)
+class Invalid:
+    """Inside, a fault in reading a document is that of `label`."""
+
+    label: object
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is None or isinstance(error, SourceError):
+            return
+        if isinstance(error, SwathError):
+            raise SourceError(self.label, str(error)) from None
+        if isinstance(error, _FAULTS):
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else web.scrub(str(error))
+            raise SourceError(
+                self.label, f"It is not valid STAC ({cause[:200]}). Check it with its provider."
+            ) from None
+
+
+def find_footprints(entries: Sequence[Entry]) -> None:
+    """Of those that are one valid ring away from the antimeridian, all at once."""
+    rings = {}
+    for number, entry in enumerate(entries):
+        with suppress(*_FAULTS):
+            if (outline := entry.item["geometry"])["type"] == "Polygon":
+                (rings[number],) = outline["coordinates"]
+    with suppress(*_FAULTS):  # then each is read by itself, and says what is wrong
+        points = np.array([point for ring in rings.values() for point in ring], float)[:, :2]
+        owners = np.arange(len(rings)).repeat([len(ring) for ring in rings.values()])
+        shapes = shapely.polygons(shapely.linearrings(points, indices=owners))
+        west, _, east, _ = shapely.bounds(shapes).T
+        plain = shapely.is_valid(shapes) & (east - west <= 180) & (west >= -180) & (east <= 180)
+        for number, shape in compress(zip(rings, shapes, strict=True), plain):
+            vars(entries[number])["footprint"] = shape
 
 
 def resolve(base: Place, href: str, item: Json | None = None) -> Place:

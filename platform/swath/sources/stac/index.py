@@ -5,23 +5,34 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from swath.jobs import Job, Plan
-from swath.sources import web
-from swath.sources.stac.entries import Entry
-from swath_catalog.commit import Change
-from swath_catalog.item import Item, Json, fingerprint, safe_id
+import orjson
+from blake3 import blake3
+from pydantic_core import from_json, to_json
 
-_VERSION = 1
-_BATCH = 1000  # items to a job, which has nothing to do but hand them over
+from swath.jobs import Failure, Job, Plan, SourceError
+from swath.sources import web
+from swath.sources.stac.entries import Entry, find_footprints
+from swath_catalog.commit import Change
+from swath_catalog.item import Item, Json, safe_id
+
+_BATCH = 50_000  # items to a job, which has nothing to do but hand them over
 _SECRET = re.compile(
     r"token|secret|password|credential|signature|authorization|storage_options|apikey|accesskey"
     r"|(^|[_:.-])(key|sig|sas|auth|pwd)$",
     re.IGNORECASE,
+)
+_SHARED = (
+    "nodata",
+    "unit",
+    "raster:scale",
+    "raster:offset",
+    "eo:common_name",
+    "classification:classes",
 )
 _OWN = re.compile(r"swath:|(start_|end_)?datetime$|updated$")
 # What STAC 1.0 had in `eo:bands` and `raster:bands`, and 1.1 has in `bands` with a prefix.
@@ -36,27 +47,36 @@ _PREFIXED = {
 }
 
 
-def item(entry: Entry, collection: str) -> Item:
-    with entry.reading():
-        return _item(entry, collection)
+def items(entries: Sequence[Entry], collection: str, failed: list[Failure]) -> list[Item]:
+    find_footprints(entries)
+    found = []
+    for entry in entries:
+        try:
+            with entry.reading():
+                found.append(_item(entry, collection))
+        except SourceError as error:
+            failed.append(error.failure)
+    return found
 
 
 def _item(entry: Entry, collection: str) -> Item:
     own, fields = properties(entry), entry.item["properties"]
+    shared = {key: fields[key] for key in _SHARED if key in fields}
     assets = {
-        key: _asset(entry, key, asset, fields)
+        key: _asset(entry, key, asset, shared)
         for key, asset in entry.item["assets"].items()
         # A tile service is nothing without its query.
         if "?" not in asset["href"]
         or Path(asset["href"].partition("?")[0]).suffix not in (".json", ".png", "")
     }
-    dating = entry.dating.record()
-    content = [own, assets, dating, entry.footprint.wkb_hex]
+    where = entry.item.get("geometry") or entry.item.get("bbox")
+    content = [own, assets, entry.dating.start, entry.dating.end, where]
+    digest = blake3(orjson.dumps(content, option=orjson.OPT_SORT_KEYS)).hexdigest()
     return Item(
         collection=collection,
         id=safe_id(str(entry.item["id"])),
         kind="remote",
-        fingerprint=fingerprint("index", _VERSION, content),
+        fingerprint=digest[:32],
         geometry=entry.footprint,
         datetime=entry.dating.start,
         end_datetime=entry.dating.end,
@@ -83,7 +103,7 @@ def plan(found: Sequence[Item], current: Sequence[Item]) -> Plan:
 
 
 def properties(entry: Entry) -> Json:
-    fields = {k: v for k, v in entry.item["properties"].items() if not _OWN.match(k)}
+    fields = {k: v for k, v in entry.item["properties"].items() if not _is_own(k)}
     if (cover := fields.pop("eo:cloud_cover", None)) is not None:
         fields["eo:cloud_cover"] = float(cover)
     return _modern(fields)
@@ -99,24 +119,38 @@ def bands(asset: Json, fields: Json) -> list[Json]:
         for eo, raster in old
         if isinstance(eo, dict)  # a number, before STAC 1.0
     ]
-    keys = (
-        "nodata",
-        "unit",
-        "raster:scale",
-        "raster:offset",
-        "eo:common_name",
-        "classification:classes",
-    )
-    shared = {key: value for key in keys if (value := (fields | asset).get(key)) is not None}
+    shared = {key: value for key in _SHARED if (value := (fields | asset).get(key)) is not None}
     return [shared | band for band in listed] or [shared] * bool(shared)
 
 
-def _asset(entry: Entry, key: str, asset: Json, fields: Json) -> Json:
-    place = entry.resolve(asset["href"])
-    found = asset | {"href": str(place.resolve() if isinstance(place, Path) else place)}
-    if listed := bands(asset, fields):
-        found["bands"] = [{"name": key} | band for band in listed]
-    return _modern(found)
+def _asset(entry: Entry, key: str, asset: Json, shared: Json) -> Json:
+    if not (href := asset["href"]).startswith(("https://", "s3://")) or not isinstance(
+        entry.base, Path
+    ):
+        place = entry.resolve(href)
+        href = str(place.resolve() if isinstance(place, Path) else place)
+    elif " " in href:
+        href = str(web.Url(href))
+    return _described(to_json([key, asset | {"href": ""}, shared])) | {"href": web.scrub(href)}
+
+
+@lru_cache(maxsize=4096)
+def _described(packed: bytes) -> Json:
+    """A provider says much the same of an asset in every item, but for where it is."""
+    key, asset, shared = from_json(packed)
+    if listed := bands(asset, shared):
+        asset["bands"] = [{"name": key} | band for band in listed]
+    return _modern(asset)
+
+
+@lru_cache(maxsize=4096)
+def _is_own(key: str) -> bool:
+    return bool(_OWN.match(key))
+
+
+@lru_cache(maxsize=4096)
+def _is_secret(key: str) -> bool:
+    return bool(_SECRET.search(key))
 
 
 def _modern(fields: Json) -> Json:
@@ -132,7 +166,7 @@ def _harmless(value: Any) -> Any:
         return {
             key: _harmless(inner.partition("?")[0] if key == "href" else inner)
             for key, inner in value.items()
-            if not _SECRET.search(key)
+            if not _is_secret(key)
         }
     if isinstance(value, list | tuple):
         return [_harmless(inner) for inner in value]
