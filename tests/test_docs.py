@@ -20,6 +20,8 @@ def test_the_examples_run(tmp_path, monkeypatch):
             languages.add(language)
             if language == "python":
                 exec(code, names)
+            elif language == "sql":
+                assert names["ws"].sql(code).fetchall(), code
             elif language == "yaml":
                 Path("example.yaml").write_text(code)
                 if "grid:" in code:
@@ -29,7 +31,7 @@ def test_the_examples_run(tmp_path, monkeypatch):
             for line in re.findall(r"^swath (.*)", code, re.M):
                 result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
                 assert result.exit_code == 0 and result.output, (page.name, line, result.output)
-    assert languages == {"sh", "python", "yaml"}
+    assert languages == {"sh", "python", "sql", "yaml"}
 
 
 def test_links_lead_somewhere():

@@ -85,7 +85,7 @@ def demo(
     for item in shown:
         print(" ", _near(workspace.root / item.assets["preview"]["href"]))
     print("GIS files")
-    for path in sorted((folder / "out").iterdir()):
+    for path in sorted(it for it in (folder / "out").iterdir() if it.suffix != ".xml"):
         print(" ", path)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
@@ -38,8 +39,12 @@ def _run_name() -> str:
 @flow(name="swath", flow_run_name=_run_name, persist_result=False)
 def pipeline(path: str, workspace: str | None = None) -> None:
     """Run a pipeline file, which is read anew each time."""
-    loaded = load(Path(path))
-    _Run(loaded.name, loaded.open(workspace), loaded.settings).all(loaded.steps)
+    try:
+        loaded = load(Path(path))
+        _Run(loaded.name, loaded.open(workspace), loaded.settings).all(loaded.steps)
+    except SwathError as error:  # for the terminal of `swath schedule`
+        print(f"{_run_name()} failed: {error}", file=sys.stderr)
+        raise
 
 
 def run_here(loaded: Pipeline, workspace: Workspace, say: _Say) -> None:

@@ -277,6 +277,8 @@ class Workspace:
         from swath import options
         from swath.export import files
 
+        if "://" in str(output):
+            raise SwathError("Exports go to this machine. Name a path, and upload it afterwards.")
         checked, items = options.Export.of(**settings), self._named(name)
         if any((terms := checked.where_and_when() | {"filter": checked.filter}).values()):
             keys = {it.key for it in self.search(items[0].collection, **terms)}

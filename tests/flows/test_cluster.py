@@ -69,6 +69,8 @@ def test_the_demo_gives_the_same_here_and_in_a_bucket_on_a_cluster_that_loses_a_
     assert make.digest(remote) == make.digest(swath.open(tmp_path / "ws"))
     assert {it.name: it.read_bytes() for it in (tmp_path / "out").iterdir()} == exported
     assert not remote.verify().faults
+    named = {"name": {"like_": "predict farm-crops: 2024"}}
+    until(lambda: len(prefect.ask("task_runs", task_runs=named)) == 2, 30)
 
 
 def test_the_shards_of_a_scene_spread_over_workers_which_load_the_model_once(

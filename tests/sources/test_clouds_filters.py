@@ -74,7 +74,7 @@ def test_readers_and_writers_are_left_out_and_a_changed_filter_counts(ws, tmp_pa
         assert [item.properties["pc:count"] for item in ws.search()] == [100 // step]
     assert "input.las, 'log' of filters.decimation, writers.text, out.las" in report.notes[0]
     assert sorted(it.name for it in tmp_path.iterdir()) == ["a.laz", "p.json", "workspace"]
-    assert len(list(ws.root.glob("assets/c/*/*"))) == 2 * 3
+    assert len(list(ws.root.glob("assets/c/*/*"))) == 2 * 4
 
 
 @pytest.mark.parametrize("crs", ["EPSG:2903", "EPSG:2903+6360"])

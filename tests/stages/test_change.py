@@ -104,7 +104,8 @@ def test_export_takes_away_the_file_of_a_retired_map(farm, tmp_path):
     farm.ingest(late, "archive", scale=0.0001)
     assert len(farm.predict("cnn", "archive", to="out").retired) == 1
     result = farm.export("out", tmp_path / "gis/map.tif")
-    assert (len(result.removed), sorted((tmp_path / "gis").iterdir())) == (1, result.paths)
+    left = {it.name.removesuffix(".aux.xml") for it in (tmp_path / "gis").iterdir()}
+    assert (len(result.removed), left) == (1, {it.name for it in result.paths})
 
 
 def archive(ws, folder, **edits):

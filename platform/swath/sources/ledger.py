@@ -114,7 +114,8 @@ class Ledger:
             if (items or not failed) and all(covered.issuperset(it.parts) for it in sources):
                 among = "" if items else self.among
                 self.entries[location] = _Entry(stamp, reader.__name__, items, among)
-        if self.entries != before and sum(bool(it.items) for it in self.entries.values()) >= WORTH:
+        stored = any(it.items for it in self.entries.values())  # or there may be no workspace
+        if stored and self.entries != before and len(self.stamps) >= WORTH:
             places.put(self.place, json.dumps(self.entries).encode())
 
     def _entry(self, where: Where, part: Part | None = None) -> _Entry | None:
