@@ -79,7 +79,7 @@ async function view(moving) {
   const box = state.id ? subject.bbox : state.items.some(it => it.geometry) && subject.extent.spatial.bbox[0];
   if (moving && box) fit(box, state.id || moving === "gently");
   showTiles(own, other, [scene && against.includes("/") ? "Cloudy" : against, scene ? "Restored" : state.collection.id]);
-  showLegend(own?.style);
+  showLegend([own?.style, other?.style].find(it => it?.classes ?? it?.ramp));
   showItems();
   const rivals = state.collections.filter(it => linkOf(it, "tilejson") && it !== state.collection).map(it => [it.id, it.id]);
   const options = [["", "nothing"], ...(scene ? [[`${scene.collection}/${scene.id}`, "the cloudy scene"]] : []), ...rivals];
