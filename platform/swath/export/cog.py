@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import rasterio
 import rasterio.shutil
+from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp
 from rasterio.errors import RasterioError
 
@@ -89,6 +91,7 @@ def write(item: Item, layers: Sequence[Layer], path: Path, mark: str) -> None:
                     if mask:
                         file.write_mask(mask.read(shard), window=area)
                     advance(1)
+            _check_whole(draft)
             rasterio.shutil.copy(
                 draft,
                 path,
@@ -100,10 +103,26 @@ def write(item: Item, layers: Sequence[Layer], path: Path, mark: str) -> None:
                 bigtiff="if_safer",
                 num_threads="all_cpus",
             )
+            _check_whole(path)
+    except (RasterioError, CPLE_BaseError) as error:
+        raise OSError(
+            errno.EIO, f"GDAL cannot write it ({error}). Check that the disk has room", path
+        ) from None
     finally:
         draft.unlink(missing_ok=True)
     if first.band.classes:
         Path(f"{path}{SIDECAR}").write_text(legends.attribute_table(first.band), "utf-8")
+
+
+def _check_whole(path: Path) -> None:
+    """GDAL only prints what fails as a file is closed, and reads a block that is lost as blank."""
+    with threads.quietly(), rasterio.open(path) as file:
+        end = path.stat().st_size
+        for (row, col), _ in file.block_windows(1):
+            tags = (f"BLOCK_{what}_{col}_{row}" for what in ("OFFSET", "SIZE"))
+            offset, size = (int(file.get_tag_item(it, "TIFF", file.count) or 0) for it in tags)
+            if not size or offset + size > end:
+                raise RasterioError("a block is missing")
 
 
 def mark_of(path: Path) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -104,10 +105,10 @@ def _copy(scene: Scene, writers: dict[GeoBox, RasterWriter]) -> None:
 
     def copy(task: tuple[RasterWriter, Reader, Window]) -> None:
         writer, read, window = task
-        blocks = read(window)
         together = threads.CORES if window.height * window.width >= _WORTH_SHARING else 1
-        while some := list(islice(blocks, together)):
-            threads.each(partial(_put, writer, window), some)
+        with closing(read(window)) as blocks:  # type: ignore[type-var]
+            while some := list(islice(blocks, together)):
+                threads.each(partial(_put, writer, window), some)
         advance(1)
 
     # A window that is copied from here spreads its own work over the cores. So go one that would
