@@ -236,4 +236,6 @@ def _items(rows: list[Json]) -> list[Item]:
 def _hint(name: str, known: list[str], lead: str) -> str:
     if close := get_close_matches(name, known, n=1):
         return f"Did you mean '{close[0]}'?"
+    if not known:
+        return "It is empty."
     return f"{lead}: {', '.join(known[:12])}{', ...' if len(known) > 12 else ''}."

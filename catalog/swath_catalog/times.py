@@ -65,13 +65,13 @@ def _span(text: str) -> tuple[datetime, datetime]:
             start = datetime(year, 1 if month is None else month, 1, tzinfo=UTC)
             if day is not None:
                 start = start.replace(day=day)
-                return start, start + DAY - TICK
+                return start, start + (DAY - TICK)
             after = (start + DAY * (366 if month is None else 31)).replace(day=1)
             return start, after - TICK
         start = utc(datetime.fromisoformat(text))
     except (ValueError, OverflowError):
         raise _unreadable(text) from None
-    return start, (start + DAY - TICK if text.isdigit() else start)
+    return start, (start + (DAY - TICK) if text.isdigit() else start)
 
 
 def _unreadable(when: object) -> SwathError:

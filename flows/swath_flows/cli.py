@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -26,7 +25,6 @@ def run(
     from swath_flows.pipeline import load
 
     if not dry_run:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         run_pipeline(pipeline, context.obj, report=say)
         return
     loaded = load(pipeline)
@@ -50,7 +48,6 @@ def schedule(
     """Run pipeline files on their schedules, until stopped."""
     from swath_flows import scheduling
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     scheduling.serve(pipelines, context.obj, port=port, pool=pool, report=say)
 
 

@@ -291,6 +291,8 @@ class Workspace:
         """Retire `COLLECTION` or `COLLECTION/ITEM`. Its files stay until `gc` takes them."""
         from swath.upkeep import removing
 
+        if name.endswith("/"):  # as a script writes it whose variable is empty
+            raise SwathError(f"'{name}' lacks its item. For all of them, leave out the '/'.")
         items = self._named(name)
         return self._execute(lambda _: removing.plan(self.catalog, items), "Removing")
 

@@ -79,6 +79,21 @@ def test_a_selection_goes_out_as_one_zarr_or_as_cogs(farm, tmp_path, program):
         np.testing.assert_array_equal(first, expected.isel(time=0).to_dataarray())
 
 
+def test_a_cube_that_would_be_nearly_empty_is_refused(farm, tmp_path):
+    with pytest.raises(SwathError, match="CRS's units"):
+        farm.export("scenes", tmp_path / "c.tif", crs=4326, resolution=20)
+    far = make.band(tmp_path / "a_2020-01-01.tif", transform=make.grid(600_000, 5_100_000))
+    farm.ingest(far, "scenes", scale=0.0001)
+    with pytest.raises(SwathError, match="far apart"):
+        farm.export("scenes", tmp_path / "c.zarr")
+    world = make.band(
+        tmp_path / "b_2020-01-01.tif", crs="EPSG:4326", transform=make.grid(100, 5, 1)
+    )
+    farm.ingest(world, "scenes", scale=0.0001)
+    with pytest.raises(SwathError, match="does not reach"):
+        farm.export("scenes", tmp_path / "c.zarr")
+
+
 @pytest.mark.parametrize("name", ["mine.zarr/notes.txt", "catalog.json"])
 def test_the_users_own_files_stay(farm, tmp_path, name):
     (path := tmp_path / name).parent.mkdir(exist_ok=True)

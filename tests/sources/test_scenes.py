@@ -48,7 +48,8 @@ def test_a_rerun_writes_nothing_even_from_moved_or_touched_files(ws, tmp_path):
     assert len(ws.ingest([tmp_path / "in", tmp_path / "copy"], "c").unchanged) == 7
     assert len(ws.ingest(tmp_path / "in/CLM*", "c").unchanged) == 6
     assert len(ws.ingest(tmp_path / "labels.tif", "labels", kind="labels").unchanged) == 1
-    assert make.contents(ws.root) == before
+    after = make.contents(ws.root)  # only the ledger has learnt where the files are now
+    assert {path: it for path, it in after.items() if "ledgers" not in path.parts} == before
 
 
 def test_a_replacement_is_seen_though_size_and_time_are_the_same(ws, tmp_path):

@@ -82,6 +82,12 @@ def test_gc_keeps_thirty_days_and_what_current_items_were_made_from(farm, tmp_pa
     assert not farm.verify().faults
 
 
+def test_an_empty_item_name_removes_nothing(farm):
+    with pytest.raises(SwathError, match="lacks its item"):
+        farm.remove("scenes/")
+    assert len(farm.search("scenes", datetime="../9999-12-31")) == 6
+
+
 def test_gc_deletes_nothing_when_the_catalog_is_lost(farm):
     shutil.rmtree(farm.root / "catalog.delta")
     with pytest.raises(SwathError, match="no workspace"):

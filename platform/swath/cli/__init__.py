@@ -6,6 +6,7 @@ import atexit
 import gc
 import io
 import os
+import signal
 import sys
 from importlib.metadata import entry_points, version
 from typing import Annotated
@@ -70,6 +71,7 @@ def main() -> None:
     os.environ.setdefault("RUST_LOG", "error")  # deltalake warns of races that Swath handles
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
     try:
         app()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -113,7 +112,6 @@ def serve(
     """Serve a STAC API, map tiles and a page, until stopped."""
     from swath.serve import app
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     app.run(workspace(context).catalog, host, port, cache, say)
 
 

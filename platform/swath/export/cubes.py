@@ -17,8 +17,10 @@ from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
 from swath.store.layout import Layout, physical_dtype
 from swath.store.raster import Layer, Raster
+from swath_catalog.errors import SwathError
 from swath_catalog.item import Json, fingerprint
 
+_EMPTIEST = 10  # times the scenes' own area
 _MARK = "swath:export"
 
 
@@ -42,6 +44,16 @@ def days(layout: Layout) -> Iterator[tuple[Sequence[Raster], dict[str, Layer]]]:
     for scenes in layout.days:
         views = (_View(Path(), layout.grid, band, scenes=scenes) for band in bands)
         yield scenes, {view.band.name: view for view in views}
+
+
+def refuse_scattered(layout: Layout) -> None:
+    grid, own = layout.grid, {scene.grid for day in layout.days for scene in day}
+    covered = sum(grids.outline(it, grid).area for it in own)
+    if grid.height * grid.width > max(_EMPTIEST * covered, SHARD**2):
+        raise SwathError(
+            f"The scenes lie far apart, so one grid of {grid.width} x {grid.height} pixels would "
+            "be nearly empty. Choose a place with --bbox."
+        )
 
 
 def mark_for(layout: Layout, scenes: Sequence[Raster]) -> str:

@@ -182,6 +182,8 @@ def _cogs(
 def _of_cube(scenes: Sequence[Raster], output: Path, settings: options.Export) -> list[_File]:
     region = Region.parse(settings.bbox, settings.bbox_crs)
     layout = Layout.of(scenes, settings.bands, region, settings.crs, settings.resolution)
+    if not region:
+        cubes.refuse_scattered(layout)
     if output.suffix.lower() == ".zarr":
         return [_File(output, cubes.mark_for(layout, scenes), partial(cubes.write_zarr, layout))]
     files = []

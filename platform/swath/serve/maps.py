@@ -122,6 +122,7 @@ def tile(subject: Asked, z: int, x: int, y: int) -> Response:
 def tilejson(request: Request, subject: Asked) -> Response:
     """With `swath:styles`: the name, title and legend of each way to draw it."""
     models, model = subject.models(), subject.model()
+    subject.items(1)  # which refuses a selection that the tiles would
     listed = (drawing.styles[name] for name, drawing in models.items())
     west, south, east, north = subject.box
     return as_json(

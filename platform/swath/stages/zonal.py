@@ -52,7 +52,9 @@ def plan(catalog: Catalog, collection: str, layer: str, to: str, settings: optio
         )
     known = dict.fromkeys(name for scene in scenes for name in _offered([scene]))
     if missing := [name for name in settings.bands or () if name not in known]:
-        raise SwathError(f"No scene has the band '{missing[0]}'. They have {', '.join(known)}.")
+        raise SwathError(
+            f"No scene has a measured band '{missing[0]}'. They have {', '.join(known)}."
+        )
     result, planned = Plan(), set()
     for polygons in layers:
         ground = polygons.item.geometry & region.footprint if region else polygons.item.geometry

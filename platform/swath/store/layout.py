@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from affine import Affine
 from odc.geo.geobox import GeoBox
+from shapely.errors import GEOSException
 
 from swath.store import grids, mosaic, sampling
 from swath.store.bands import DECIBELS, UNCALIBRATED, Band
@@ -81,7 +82,16 @@ def _grid(
     else:
         size = resolution or float(f"{sampling.pixel_size_in(native[0], crs):.2g}")
         anchor = GeoBox((1, 1), Affine.scale(size, -size), crs)
-    grid = grids.union(anchor, native)
+    try:
+        grid = grids.union(anchor, native)
+    except (GEOSException, ValueError, OverflowError):
+        raise SwathError(
+            f"Some scenes lie where the CRS '{crs[:40]}' does not reach. Select a box."
+        ) from None
+    if resolution and grids.outline(native[0], grid).area < 1e-3 and max(grid.shape) <= 2:
+        raise SwathError(
+            f"A pixel of {resolution:g} is far larger than the scenes. Give it in the CRS's units."
+        )
     if region:
         if (inside := region.on(grid)).is_empty:
             raise SwathError(f"The box {region.box} lies outside the selected scenes.")

@@ -20,7 +20,7 @@ _OWN = re.compile(r".*\.[0-9a-f]{8}")  # anything else among the assets is not S
 @dataclass(frozen=True, slots=True)
 class Garbage:
     path: str  # from the workspace
-    reason: str  # superseded, orphaned or abandoned
+    reason: str  # superseded, orphaned or old
     size: int  # bytes
 
 
@@ -63,9 +63,7 @@ def collect(catalog: Catalog, keep: timedelta, *, dry: bool) -> Collected:
         for folder in (checkpoints.FOLDER, LEDGERS):
             found, before = places.below(root / folder), min(oldest, now - keep.total_seconds())
             old = {name: it.size for name, it in sorted(found.items()) if it.modified < before}
-            result.removed += [
-                Garbage(f"{folder}/{n}", "abandoned", size) for n, size in old.items()
-            ]
+            result.removed += [Garbage(f"{folder}/{n}", "old", size) for n, size in old.items()]
             if not dry:
                 places.remove(root / folder, old)
         if not dry:
