@@ -26,13 +26,17 @@ from swath_catalog.sorting import Order
 from swath_catalog.summaries import Summary
 
 _REMOTE_EVERY = 1.0  # seconds between looks at a catalog in object storage
+_RECENT = 1000  # items that are kept at hand, since each tile and range asks again
 _MEMORY = "2GB"
 
-# Rows lie in the order of their times, and `n` numbers them.
+# Rows lie in the order of their times, and `n` numbers them. As a column, `ends` lets a search
+# skip all that is earlier.
 _LOAD = """
 drop table if exists latest;
 create table latest as
-    select row_number() over (order by datetime) as n, * from _current order by n;
+    select row_number() over (order by datetime) as n, *,
+           coalesce(end_datetime, datetime) as ends
+    from _current order by n;
 create index by_number on latest (n);
 create index by_id on latest (id);
 """
@@ -44,7 +48,8 @@ create temp table fresh as
 insert into seen select collection, id, version from fresh;
 delete from latest where (collection, id) in (select (collection, id) from fresh);
 insert into latest
-    select (select coalesce(max(n), 0) from latest) + row_number() over (order by datetime), *
+    select (select coalesce(max(n), 0) from latest) + row_number() over (order by datetime), *,
+           coalesce(end_datetime, datetime)
     from (from fresh qualify version = max(version) over (partition by collection, id))
     where not deleted order by 1;
 """
@@ -57,10 +62,13 @@ class Index:
         self._folder = tempfile.TemporaryDirectory(prefix="swath-index-")
         self._database = views.connect(Path(self._folder.name, "index.duckdb"))
         self._database.execute(f"set memory_limit = '{_MEMORY}'")
+        # `page` does that itself, by an index.
+        self._database.execute("set global disabled_optimizers = 'late_materialization'")
         cql.register(self._database, cql.SPATIAL)
         self._lock, self._local = threading.RLock(), threading.local()
         self._files: Sequence[str] | None = None
         self._looked = 0.0
+        self._recent: dict[Key, Item] = {}
         self._summaries: dict[str, Summary] = {}
         self._changed: set[str] | None = None  # collections whose summary is due; None for all
         self._stale: set[tuple[str, str]] | None = None
@@ -75,8 +83,8 @@ class Index:
     ) -> tuple[list[Item], str | None]:
         """Some of the matches, and the token for those that follow."""
         self._refresh()
-        order, numbers, asked = order or Order.by(), list[int](), limit + 1
-        where, values = query.conditions()
+        order, numbers, asked = order or Order.by(), list[int](), limit + 8
+        where, values = query.conditions("ends")
         shapely.prepare(query.shape)
         with self._reading() as cursor:
             last = None
@@ -95,16 +103,22 @@ class Index:
                 token, asked = order.token(rows[-1][2:]), min(4 * asked, 50_000)
             wanted = numbers[:limit]
             listed = ", ".join(map(str, wanted))
-            found = dicts(cursor.execute(f"from latest where n in ({listed})")) if wanted else []
+            fetch = f"select n, {table.READ} from latest where n in ({listed})"
+            found = dicts(cursor.execute(fetch)) if wanted else []
         by_number = {row["n"]: row for row in found}
         items = self._marked(table.from_rows([by_number[n] for n in wanted]))
         return items, order.token(last[2:]) if last and numbers[limit:] else None
 
     def get(self, key: Key) -> Item:
-        rows = self.rows("from latest where id = ?", [key.id])
-        if own := [row for row in rows if row["collection"] == key.collection]:
-            return self._marked(table.from_rows(own))[0]
-        raise NotFoundError(f"There is no '{key.id}' in the collection '{key.collection}'.")
+        self._refresh()
+        if (item := (recent := self._recent).get(key)) is None:
+            rows = self._rows(f"select {table.READ} from latest where id = ?", [key.id])
+            if not (own := [row for row in rows if row["collection"] == key.collection]):
+                raise NotFoundError(f"There is no '{key.id}' in the collection '{key.collection}'.")
+            if len(recent) > _RECENT:
+                recent.clear()
+            item = recent[key] = self._marked(table.from_rows(own))[0]
+        return item
 
     def collections(self) -> list[Summary]:
         self._refresh()
@@ -181,7 +195,7 @@ class Index:
                 names = cursor.execute("select distinct collection from fresh").fetchall()
                 if self._changed is not None:
                     self._changed |= {name for (name,) in names}
-            self._files, self._stale = files, None
+            self._stale, self._recent, self._files = None, {}, files
 
 
 def _meeting(rows: list[Any], shape: shapely.Geometry | None) -> list[Any]:

@@ -23,7 +23,7 @@ class Query:
     period: Period = field(default_factory=Period)
     filter: Filter | None = None
 
-    def conditions(self) -> tuple[str, Json]:
+    def conditions(self, ends: str = "coalesce(end_datetime, datetime)") -> tuple[str, Json]:
         """They test the shape's box. Whoever uses them then tests the shape."""
         values: Json = {}
 
@@ -35,7 +35,7 @@ class Query:
         for column, names in (("collection", self.collections), ("id", self.ids)):
             where += [f"{column} in ({', '.join(map(bound, names))})"] if names else []
         if start := self.period.start:
-            where.append(f"coalesce(end_datetime, datetime) >= {bound(start)}")
+            where.append(f"{ends} >= {bound(start)}")
         if end := self.period.end:
             where.append(f"datetime <= {bound(end)}")
         if self.shape is not None:

@@ -53,6 +53,10 @@ SCHEMA = {
 }
 
 
+READ = (  # what `from_rows` needs
+    "collection, id, kind, fingerprint, geometry, datetime, end_datetime, properties, assets, "
+    "inputs, watches, version, committed"
+)
 _NESTED = {name: kind for name, kind in SCHEMA.items() if isinstance(kind, list)}
 _ARROW = {
     "varchar": DataType.string(),
