@@ -149,16 +149,12 @@ class _Run:
 
     def _may_pass(self, _task: object, run: Any, state: State[Any]) -> bool:
         error = state.data
-        faults = (
-            [it for it in error.report.failed if it.transient]
-            if isinstance(error, BatchError)
-            else []
-        )
-        if (
-            passing := bool(faults) or isinstance(error, TransientError)
-        ) and run.run_count <= self.settings.retries:
-            self._tell(f"{run.name}: trying again, after: {next(iter(faults), error)}")
-        return passing
+        faults: list[object] = [error] if isinstance(error, TransientError) else []
+        if isinstance(error, BatchError):
+            faults += [it for it in error.report.failed if it.transient]
+        if faults and run.run_count <= self.settings.retries:
+            self._tell(f"{run.name}: trying again, after: {faults[0]}")
+        return bool(faults)
 
     def _record(self, failed: Sequence[tuple[Step, Failure]]) -> None:
         rows = [{"step": step.title, **asdict(failure)} for step, failure in failed]

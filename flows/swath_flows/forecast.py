@@ -64,19 +64,15 @@ def _rows(step: Step, dry: Workspace, changing: dict[str, set[str]]) -> Iterator
     yield from (
         row("retire", it.id, "it is displaced, or its input is gone") for it in result.retired
     )
-    collection = (step.writes or "").partition("/")[0]
+    collection, ingesting = (step.writes or "").partition("/")[0], isinstance(step, Ingest)
     stored = {item.id: item for item in dry.catalog.current(collection, result.due)}
     for name in result.due:
-        if isinstance(step, Ingest):
-            yield (
-                row("replace", name, "its files or settings changed")
-                if name in stored
-                else row("write", name, "its files are new")
-            )
-        elif name in stored:
-            yield row("replace", name, _reason(stored[name], dry))
+        if name not in stored:
+            yield row("write", name, "its files are new" if ingesting else "it does not exist")
+        elif ingesting:
+            yield row("replace", name, "its files or settings changed")
         else:
-            yield row("write", name, "it does not exist")
+            yield row("replace", name, _reason(stored[name], dry))
     if not isinstance(step, Train) or step.retrain:
         yield from (row(*it) for it in _knock_on(result, changing, dry))
 

@@ -83,14 +83,9 @@ class _Ingest:
         """The user's own sources, but for what is known or still being copied."""
         # PDAL's filters may read any other file.
         ledger = None if self.settings.pdal else Ledger.open(self.target, self.held, sources)
-        paths, insist, urls = (
-            list(filterfalse(web.is_url, sources)),
-            not arriving.watch,
-            list[Url](),
-        )
-        found = sorting.sort(
-            paths, self.settings, insist=insist, known=ledger.reader if ledger else None
-        )
+        paths, insist = list(filterfalse(web.is_url, sources)), not arriving.watch
+        known, urls = ledger.reader if ledger else None, list[Url]()
+        found = sorting.sort(paths, self.settings, insist=insist, known=known)
         if arriving.seconds:
             young = arrivals.unsettled(found.listed, arriving.seconds)
             self.report.notes += arrivals.hold_back(found, young)
@@ -261,11 +256,11 @@ class _Ingest:
                 getattr(indexed, name).extend(getattr(done, name))
 
         with _uncollected(), ThreadPoolExecutor(1) as pool:
-            storing = pool.submit(int)
+            storing = pool.submit(lambda: None)
             while some := list(islice(entries, _INDEXED)):
                 items = index.items(some, collection, self.report.failed)
                 storing.result()
-                storing = pool.submit(store, items)  # type: ignore[arg-type]
+                storing = pool.submit(store, items)
             storing.result()
         self.report.add(indexed)
 

@@ -126,8 +126,8 @@ def write_shard(path: Path, metadata: Json, corner: Sequence[int], data: NDArray
         offset += len(packed) + 4
     if pieces:
         path.mkdir(parents=True, exist_ok=True)
-        with (path / ".".join(map(str, ("c", *corner // shard)))).open("wb", 1 << 20) as file:
-            file.writelines([*pieces, listing := table.tobytes(), _crc(listing)])
+        name = ".".join(map(str, ("c", *corner // shard)))
+        assets.write(path / name, [*pieces, listing := table.tobytes(), _crc(listing)])
 
 
 def read_window(path: Place, rows: slice, cols: slice) -> NDArray[Any]:
@@ -166,7 +166,7 @@ def _chunks(array: Place, name: str, count: int, numbers: list[int]) -> Iterator
     spans = table[numbers].tolist()
     stored = iter(_ranges(shard, [span for span in spans if span[0] != _ABSENT]))
     for offset, _ in spans:
-        yield None if offset == _ABSENT else _checked(shard, next(stored))
+        yield None if offset == _ABSENT else _checked(shard, *next(stored))
 
 
 @lru_cache(maxsize=4096)
@@ -184,20 +184,22 @@ def _read_table(shard: Place, count: int) -> NDArray[Any] | None:
         assets.require_blank(shard)
         return None
     length = min(16 * count + 4, state.size)
-    (listing,) = _ranges(shard, [[state.size - length, length]]) if length else [b""]
-    return np.frombuffer(_checked(shard, listing), "<u8").reshape(count, 2)
+    (listing,) = _ranges(shard, [[state.size - length, length]]) if length > 4 else [(b"", b"")]
+    return np.frombuffer(_checked(shard, *listing), "<u8").reshape(count, 2)
 
 
-def _ranges(shard: Place, spans: Sequence[Sequence[int]]) -> Iterator[bytes]:
+def _ranges(shard: Place, spans: Sequence[Sequence[int]]) -> Iterator[tuple[bytes, bytes]]:
+    """The content of each, and the checksum that it ends in."""
     if isinstance(shard, Path):
         with shard.open("rb", buffering=0) as file:
             for offset, length in spans:
                 file.seek(offset)
-                yield file.read(length)
+                yield file.read(length - 4), file.read(4)
     elif spans:
         starts, lengths = zip(*spans, strict=True)
         with shard.using() as store:
-            yield from map(bytes, store.get_ranges(shard.key, starts=starts, lengths=lengths))
+            found = store.get_ranges(shard.key, starts=starts, lengths=lengths)
+        yield from ((it[:-4], it[-4:]) for it in map(bytes, found))
 
 
 @lru_cache(maxsize=4096)
@@ -219,8 +221,8 @@ def _shifted(span: range, origin: int) -> slice:
     return slice(span.start - origin, span.stop - origin)
 
 
-def _checked(shard: Place, piece: bytes) -> bytes:
-    if piece[-4:] != _crc(content := piece[:-4]):
+def _checked(shard: Place, content: bytes, crc: bytes) -> bytes:
+    if crc != _crc(content):
         raise SwathError(f"{shard} is damaged. Restore it from a backup.")
     return content
 

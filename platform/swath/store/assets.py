@@ -6,7 +6,7 @@ import json
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,7 +16,6 @@ from pathlib import Path
 
 from blake3 import blake3
 
-from swath.store import threads
 from swath_catalog import places
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, Json, Key
@@ -29,7 +28,7 @@ _PREFIX = "1e20"  # of a multihash: BLAKE3, 32 bytes
 _PIECE = 4 << 20  # bytes that are hashed at a time, on every core
 _UPLOADS = 16
 _IN_FOLDER = re.compile(rf"((?:.*/)?{FOLDER}/[^/]+/[^/]+\.[0-9a-f]{{8}})/(.+)", re.DOTALL)
-_unsealed: set[Path] = set()
+_unsealed: dict[Path, dict[Path, str]] = {}  # fresh folders, with the checksums known so far
 HTML = "text/html"
 COPC = "application/vnd.laszip+copc"
 COG = "image/tiff; application=geotiff; profile=cloud-optimized"
@@ -44,7 +43,7 @@ def fresh_folder(root: Place, key: Key) -> Iterator[Path]:
     target = root / f"{FOLDER}/{key.collection}/{key.id}.{secrets.token_hex(4)}"
     folder = places.staging(target)
     places.inside(folder.parent, folder.mkdir)
-    _unsealed.add(folder)
+    _unsealed[folder] = {}
     try:
         yield folder
         _seal(folder, target)
@@ -52,16 +51,23 @@ def fresh_folder(root: Place, key: Key) -> Iterator[Path]:
         remove_folder(folder)
         raise
     finally:
-        _unsealed.remove(folder)
+        del _unsealed[folder]
     if isinstance(target, Blob):
         remove_folder(folder)
+
+
+def write(path: Path, pieces: Sequence[bytes]) -> None:
+    """In a fresh folder, it is hashed for the manifest while it is at hand."""
+    with path.open("wb", 1 << 20) as file:
+        file.writelines(pieces)
+    if (found := _IN_FOLDER.fullmatch(path.as_posix())) and Path(found[1]) in _unsealed:
+        _unsealed[Path(found[1])][path] = multihash(pieces)
 
 
 def _seal(folder: Path, target: Place) -> None:
     sizes = {name: state.size for name, state in sorted(places.below(folder).items())}
     paths = [folder / name for name in sizes]
-    large = sum(sizes.values()) > _PIECE
-    sums = threads.each(checksum, paths) if large else map(checksum, paths)
+    sums = (_unsealed[folder].get(path) or checksum(path) for path in paths)
     listed = {name: [size, own] for (name, size), own in zip(sizes.items(), sums, strict=True)}
     if isinstance(target, Blob):
         with ThreadPoolExecutor(_UPLOADS) as pool:

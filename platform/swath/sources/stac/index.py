@@ -124,9 +124,8 @@ def bands(asset: Json, fields: Json) -> list[Json]:
 
 
 def _asset(entry: Entry, key: str, asset: Json, shared: Json) -> Json:
-    if not (href := asset["href"]).startswith(("https://", "s3://")) or not isinstance(
-        entry.base, Path
-    ):
+    href = asset["href"]
+    if not (isinstance(entry.base, Path) and href.startswith(("https://", "s3://"))):
         place = entry.resolve(href)
         href = str(place.resolve() if isinstance(place, Path) else place)
     elif " " in href:
