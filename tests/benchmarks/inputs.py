@@ -11,13 +11,14 @@ from affine import Affine
 from PIL import Image
 
 BANDS = ("blue", "green", "red", "nir")
+CRS, SCALE = "EPSG:32633", 0.0001
 _CHUNK = 2_000_000  # points
 
 
-def scene(path, height, width, seed=0, *, driver="COG", border=False):
-    """Four uint16 bands of patchy ground with sensor noise, deflated."""
+def scene(path, height, width, seed=0, *, driver="COG", border=False, bands=BANDS):
+    """Bands of patchy ground with sensor noise, as deflated uint16."""
     rng = np.random.default_rng(seed)
-    data = np.empty((4, height, width), np.uint16)
+    data = np.empty((len(bands), height, width), np.uint16)
     for band in data:
         coarse = rng.uniform(300, 3500, (height // 24 + 2, width // 24 + 2)).astype(np.float32)
         smooth = np.asarray(Image.fromarray(coarse).resize((width, height), Image.BILINEAR))
@@ -27,12 +28,28 @@ def scene(path, height, width, seed=0, *, driver="COG", border=False):
     extra = {"overviews": "none", "predictor": "yes"} if driver == "COG" else {"predictor": 2}
     transform = Affine(10, 0, 500_000, 0, -10, 5_100_000)
     with rasterio.open(
-        path, "w", driver, width, height, 4, "EPSG:32633", transform, "uint16", 0,
+        path, "w", driver, width, height, len(bands), CRS, transform, "uint16", 0,
         compress="deflate", num_threads="all_cpus", **extra,
     ) as file:  # fmt: skip
         file.write(data)
-        file.descriptions = BANDS
+        file.descriptions = bands
     return path
+
+
+def series(folder, dates, height, width, step=1):
+    """A COG for each band and date, as providers publish them. Pixels repeat after 12 dates."""
+    folder.mkdir()
+    paths = [
+        (folder / f"S2_{date(2020, 1, 1) + timedelta(step * number)}_{band}.tif", band)
+        for number in range(dates)
+        for band in BANDS
+    ]
+    for number, (path, band) in enumerate(paths):
+        if number < 48:
+            scene(path, height, width, number, bands=[band])
+        else:
+            path.hardlink_to(paths[number % 48][0])
+    return folder
 
 
 def monsoon(ws, side, dates, seed=0):

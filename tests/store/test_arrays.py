@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import zarr
@@ -5,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swath import SwathError
-from swath.store import arrays
+from swath.store import arrays, windows
+from swath.store.grids import Window
 from tests import make
 
 
@@ -30,7 +33,7 @@ def stored(request, tmp_path_factory):
 def test_a_window_of_what_zarr_wrote_is_its_slice(stored, edges):
     (path, data), rows, cols = stored, slice(*edges[:2]), slice(*edges[2:])
     np.testing.assert_array_equal(
-        arrays.read_window(path, rows, cols), data[rows, cols], strict=True
+        windows.opened(path, "").read(rows, cols), data[rows, cols], strict=True
     )
 
 
@@ -43,4 +46,22 @@ def test_a_damaged_shard_is_named(tmp_path, damage):
     path, _ = written_by_zarr(tmp_path)
     (path / "c.0.0").write_bytes(damage((path / "c.0.0").read_bytes()))
     with pytest.raises(SwathError, match=r"c\.0\.0 is damaged"):
-        arrays.read_window(path, slice(0, 32), slice(0, 32))
+        windows.opened(path, "").read(slice(0, 32), slice(0, 32))
+
+
+@pytest.mark.parametrize("halo", [1, 2, 4])
+def test_blocks_with_a_halo_decode_no_chunk_more_than_twice(tmp_path, monkeypatch, halo):
+    data = make.noise((300, 330))
+    metadata = arrays.array_metadata(data.shape, "uint16", "yx", chunk=(64, 64), shard=(128, 128))
+    arrays.write_metadata(tmp_path, {"a": metadata})
+    zarr.open_array(tmp_path / "a", mode="r+")[:] = data
+    monkeypatch.setattr(windows, "blosc", decoder := Mock(wraps=windows.blosc))
+    whole, array = Window(0, 0, *data.shape), windows.opened(tmp_path, "a")
+    for block in (blocks := list(whole.split(64))):
+        part = block.pad(halo).clip(whole).slices
+        np.testing.assert_array_equal(array.read(*part), data[part])
+    assert decoder.decompress.call_count <= 2 * len(blocks)
+    rng = np.random.default_rng(0)
+    for row, col, height, width in rng.integers([60, 60, 1, 1], [68, 68, 5, 5], (300, 4)):
+        part = Window(row, col, height, width).slices
+        np.testing.assert_array_equal(array.read(*part), data[part])

@@ -49,7 +49,17 @@ def test_only_the_chunks_that_are_used_are_read(ws, tmp_path, reads):
     cube = ws.cube("c")
     assert not reads
     assert cube.red[:, 2060, 7].values == [1]
-    assert reads == [(2048, 0, 52, 2048)]
+    assert cube.sel(x=cube.x[9], y=cube.y[5]).red.values == [1]
+    assert cube.red[0, 100:][:2, 2047:2049].shape == (2, 2)
+    assert pickle.loads(pickle.dumps(cube)).red[0, 3, 4].values == 1
+    assert reads == [(2060, 7, 1, 1), (5, 9, 1, 1), (3, 4, 1, 1)]
+
+
+def test_what_is_assigned_to_a_cube_shows_in_its_slices(sliceable):
+    cube, data = sliceable
+    red = cube.red[:, 1:]
+    red[0, 2, 3] = -1
+    assert red[0, 2, 3:5].values.tolist() == [-1, data[0, 3, 4]]
 
 
 @pytest.fixture(scope="module")

@@ -33,7 +33,8 @@ class _View(Layer):
     def read(self, window: Window, factor: int = 1) -> Array:
         band, grid = self.band, grids.subgrid(self.grid, window)
         if not band.continuous:
-            return mosaic.stored(self.scenes, band.name, grid, band.nodata or 0, band.dtype)
+            out = np.empty(tuple(grid.shape), band.dtype)
+            return mosaic.stored(self.scenes, band.name, grid, band.nodata or 0, out)
         out = np.empty((1, *window.shape), band.dtype)
         return mosaic.physical(self.scenes, [band.name], grid, out)[0]
 

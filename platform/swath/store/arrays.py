@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import lru_cache
 from itertools import product
@@ -18,7 +18,6 @@ from numcodecs import blosc
 from numpy.typing import NDArray
 
 from swath.store import assets
-from swath_catalog import places
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Json
 from swath_catalog.places import Blob, Place
@@ -31,7 +30,7 @@ blosc.use_threads = False  # the shards are spread over the cores already
 MEDIA_TYPE = "application/vnd.zarr; version=3"
 
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
-_ABSENT = 2**64 - 1  # in a shard's index, a chunk of nothing but the fill value
+ABSENT = 2**64 - 1  # in a shard's index, a chunk of nothing but the fill value
 _configuring = threading.Lock()
 _CRC = {"name": "crc32c"}
 
@@ -106,9 +105,9 @@ def write_shard(path: Path, metadata: Json, corner: Sequence[int], data: NDArray
     """
     shard = np.array(metadata["chunk_grid"]["configuration"]["chunk_shape"])
     shape = tuple(metadata["codecs"][0]["configuration"]["chunk_shape"])
-    fill = _fill(metadata)
+    fill = fill_of(metadata)
     chunk = np.empty(shape, data.dtype.newbyteorder("<"))
-    table = np.full((*shard // shape, 2), _ABSENT, "<u8")
+    table = np.full((*shard // shape, 2), ABSENT, "<u8")
     spans = [
         [slice(start, start + step) for start in range(0, size, step)]
         for size, step in zip(data.shape, shape, strict=True)
@@ -130,104 +129,7 @@ def write_shard(path: Path, metadata: Json, corner: Sequence[int], data: NDArray
         assets.write(path / name, [*pieces, listing := table.tobytes(), _crc(listing)])
 
 
-def read_window(path: Place, rows: slice, cols: slice) -> NDArray[Any]:
-    """Part of a sharded two-dimensional array, cut off at its end. It uses the caller's thread.
-
-    Zarr takes half as much work again over a large window, and five times as much over a small one.
-    """
-    shape, shard, sides, fill = _layout(path)
-    span = [range(size)[part] for part, size in zip((rows, cols), shape, strict=True)]
-    out = np.empty([len(axis) for axis in span], fill.dtype)
-    chunk = np.empty(sides, fill.dtype.newbyteorder("<"))
-    down, across = (whole // side for whole, side in zip(shard, sides, strict=True))
-
-    def under(part: Sequence[range]) -> NDArray[Any]:
-        return out[_shifted(part[0], span[0].start), _shifted(part[1], span[1].start)]
-
-    for (y, ys), (x, xs) in product(*map(_cuts, span, shard)):
-        cuts = list(product(*map(_cuts, (ys, xs), sides)))
-        numbers = [j % down * across + i % across for (j, _), (i, _) in cuts]
-        chunks = _chunks(path, f"c.{y}.{x}", down * across, numbers)
-        for ((j, js), (i, its)), packed in zip(cuts, chunks, strict=True):
-            if packed is None:
-                under((js, its))[...] = fill
-            else:
-                blosc.decompress(packed, chunk)
-                inside = _shifted(js, j * sides[0]), _shifted(its, i * sides[1])
-                under((js, its))[...] = chunk[inside]
-    return out
-
-
-def _chunks(array: Place, name: str, count: int, numbers: list[int]) -> Iterator[bytes | None]:
-    """Some of the `count` chunks of a shard, still compressed. None stands for a blank one."""
-    if (table := _table(shard := array / name, count)) is None:
-        yield from [None] * len(numbers)
-        return
-    spans = table[numbers].tolist()
-    stored = iter(_ranges(shard, [span for span in spans if span[0] != _ABSENT]))
-    for offset, _ in spans:
-        yield None if offset == _ABSENT else _checked(shard, *next(stored))
-
-
-@lru_cache(maxsize=4096)
-def _remote_table(shard: Blob, count: int) -> NDArray[Any] | None:
-    return _read_table(shard, count)
-
-
-def _table(shard: Place, count: int) -> NDArray[Any] | None:
-    return _remote_table(shard, count) if isinstance(shard, Blob) else _read_table(shard, count)
-
-
-def _read_table(shard: Place, count: int) -> NDArray[Any] | None:
-    """The offset and length of each chunk."""
-    if not (state := places.state(shard)):
-        assets.require_blank(shard)
-        return None
-    length = min(16 * count + 4, state.size)
-    (listing,) = _ranges(shard, [[state.size - length, length]]) if length > 4 else [(b"", b"")]
-    return np.frombuffer(_checked(shard, *listing), "<u8").reshape(count, 2)
-
-
-def _ranges(shard: Place, spans: Sequence[Sequence[int]]) -> Iterator[tuple[bytes, bytes]]:
-    """The content of each, and the checksum that it ends in."""
-    if isinstance(shard, Path):
-        with shard.open("rb", buffering=0) as file:
-            for offset, length in spans:
-                file.seek(offset)
-                yield file.read(length - 4), file.read(4)
-    elif spans:
-        starts, lengths = zip(*spans, strict=True)
-        with shard.using() as store:
-            found = store.get_ranges(shard.key, starts=starts, lengths=lengths)
-        yield from ((it[:-4], it[-4:]) for it in map(bytes, found))
-
-
-@lru_cache(maxsize=4096)
-def _layout(path: Place) -> tuple[list[int], list[int], list[int], Any]:
-    """The shapes of an array, its shards and its chunks, and its fill value."""
-    metadata = read_metadata(path)
-    shard = metadata["chunk_grid"]["configuration"]["chunk_shape"]
-    chunk = metadata["codecs"][0]["configuration"]["chunk_shape"]
-    return metadata["shape"], shard, chunk, _fill(metadata)
-
-
-def _cuts(span: range, step: int) -> list[tuple[int, range]]:
-    """The number of each step that a span touches, and the part of the span in it."""
-    numbers = range(span.start // step, -(-span.stop // step)) if span else ()
-    return [(n, range(max(span.start, n * step), min(span.stop, n * step + step))) for n in numbers]
-
-
-def _shifted(span: range, origin: int) -> slice:
-    return slice(span.start - origin, span.stop - origin)
-
-
-def _checked(shard: Place, content: bytes, crc: bytes) -> bytes:
-    if crc != _crc(content):
-        raise SwathError(f"{shard} is damaged. Restore it from a backup.")
-    return content
-
-
-def _fill(metadata: Json) -> Any:
+def fill_of(metadata: Json) -> Any:
     value = metadata["fill_value"]
     return np.dtype(metadata["data_type"]).type(float(value) if isinstance(value, str) else value)
 

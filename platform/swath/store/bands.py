@@ -109,7 +109,9 @@ class Band:
     def valid_or_none(self, stored: Array, mask: Array | None) -> Array | None:
         """With the mask applied, and None if all are."""
         plain = stored.dtype.kind != "f" and self.role != "classes" and (mask is None or mask.all())
-        if plain and (self.nodata is None or not stored.min() <= self.nodata <= stored.max()):
+        if plain and (
+            self.nodata is None or self.nodata < stored.min() or self.nodata > stored.max()
+        ):
             return None
         valid = self.valid(stored) if mask is None else self.valid(stored) & (mask != 0)
         return None if valid.all() else valid
@@ -118,8 +120,12 @@ class Band:
         return replace(self, processing=", ".join(filter(None, [self.processing, *steps])) or None)
 
     def physical(self, stored: Array, out: Array | None = None) -> Array:
+        values = np.empty(stored.shape, self.physical_dtype) if out is None else out
         with np.errstate(over="ignore"):  # a huge nodata value, which is masked afterwards
-            values = np.multiply(stored, self.scale or 1, out=out, dtype=self.physical_dtype)
+            if values.dtype == self.physical_dtype:  # casting on the way would be slower
+                values[...] = stored
+                stored = values
+            np.multiply(stored, self.scale or 1, out=values, dtype=self.physical_dtype)
         if self.offset:
             values += self.offset
         return values

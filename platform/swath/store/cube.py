@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array
 import numpy as np
 import rioxarray  # noqa: F401  (gives cubes their `.rio`)
 import xarray as xr
+from dask.array.slicing import normalize_index
 from dask.base import tokenize
 from odc.geo.geobox import GeoBox
 
 from swath.store import geozarr, grids, mosaic
 from swath.store.bands import Band
+from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
 from swath.store.layout import Layout, physical_dtype
 from swath.store.raster import Raster
 from swath_catalog.item import Json
 
-_CHUNK_PIXELS = geozarr.SHARD**2
-_CHUNK_DATES = 16
+_CHUNK_DATES = 32
 
 
 def cube(layout: Layout, *, raw: bool = False) -> xr.Dataset:
@@ -30,18 +32,10 @@ def cube(layout: Layout, *, raw: bool = False) -> xr.Dataset:
     token = tokenize(
         [scene.item.assets["data"]["href"] for scene in scenes], grids.proj_fields(grid), raw
     )
-    # Small chunks take several dates, so that a task is worth its overhead.
-    dates = min(max(_CHUNK_PIXELS // (grid.height * grid.width), 1), _CHUNK_DATES)
     variables = {}
     for name, versions in layout.bands.items():
         stack = _Stack.of(days, versions, grid, raw)
-        data = dask.array.from_array(
-            stack,
-            chunks=(dates, geozarr.SHARD, geozarr.SHARD),
-            name=f"{name}-{token}",
-            meta=np.empty((0, 0, 0), stack.dtype),
-            fancy=False,
-        )
+        data = _Lazy.of(stack, f"{name}-{token}")
         encoding = {"grid_mapping": "spatial_ref"}
         variables[name] = xr.Variable(
             ("time", "y", "x"), data, _attributes(versions, stack), encoding
@@ -56,6 +50,41 @@ def cube(layout: Layout, *, raw: bool = False) -> xr.Dataset:
     return xr.Dataset(variables, coordinates)
 
 
+class _Lazy(dask.array.Array):
+    """Slicing it narrows what is read, and lays the chunks out anew for what is left."""
+
+    stack: _Stack
+    own: str  # its name, until something is assigned to it
+
+    @classmethod
+    def of(cls, stack: _Stack, name: str) -> _Lazy:
+        # Small chunks take several dates, so that a task is worth its overhead.
+        pixels = math.prod(min(span[-1] + 1 - span[0], SHARD) for span in stack.spans[1:])
+        dates = min(max(SHARD**2 // pixels, 1), _CHUNK_DATES)
+        chunks = [dates, *(-(-SHARD // span.step) for span in stack.spans[1:])]
+        meta = np.empty((0, 0, 0), stack.dtype)
+        plain = dask.array.from_array(stack, tuple(chunks), name, meta=meta)
+        lazy = cls(plain.dask, plain.name, plain.chunks, meta=meta)
+        lazy.stack, lazy.own = stack, lazy.name
+        return lazy
+
+    def __getitem__(self, key: Any) -> Any:
+        parts = key if isinstance(key, tuple) else (key,)
+        if self.name != self.own or not all(isinstance(it, int | slice) for it in parts):
+            return super().__getitem__(key)
+        parts = normalize_index(parts, self.shape)
+        spans = tuple(
+            span[it] if isinstance(it, slice) else span[it : it + 1]
+            for span, it in zip(self.stack.spans, parts, strict=True)
+        )
+        if not all(span and span.step > 0 for span in spans):
+            return super().__getitem__(key)
+        name = f"{self.stack.name}-{tokenize(self.name, repr(spans))}"
+        narrow = self.of(replace(self.stack, spans=spans), name)
+        left = tuple(slice(None) if isinstance(it, slice) else 0 for it in parts)
+        return super(_Lazy, narrow).__getitem__(left)
+
+
 @dataclass(frozen=True, slots=True)
 class _Stack:
     """One band as a (time, y, x) array that reads what is sliced from it, and no more."""
@@ -65,25 +94,29 @@ class _Stack:
     grid: GeoBox
     dtype: np.dtype[Any]
     fill: float | None  # set for stored values, None for physical ones
+    spans: tuple[range, ...]  # the days, rows and columns that it has
     ndim = 3
 
     @classmethod
     def of(
         cls, days: Sequence[Sequence[Raster]], versions: Sequence[Band], grid: GeoBox, raw: bool
     ) -> _Stack:
-        first = versions[0]
+        first, spans = versions[0], (range(len(days)), range(grid.height), range(grid.width))
         if raw:
             dtype = np.result_type(*{band.dtype for band in versions})
             unmarked = first.nodata is None and dtype.kind != "f"
-            return cls(days, first.name, grid, dtype, 0 if unmarked else first.fill)
-        return cls(days, first.name, grid, physical_dtype(versions), None)
+            return cls(days, first.name, grid, dtype, 0 if unmarked else first.fill, spans)
+        return cls(days, first.name, grid, physical_dtype(versions), None, spans)
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        return len(self.days), self.grid.height, self.grid.width
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.spans))
 
     def __getitem__(self, key: tuple[int | slice, ...]) -> Array:
-        picked = [np.arange(size)[index] for size, index in zip(self.shape, key, strict=True)]
+        picked = [
+            np.arange(it.start, it.stop, it.step)[index]
+            for it, index in zip(self.spans, key, strict=True)
+        ]
         times, rows, cols = map(np.atleast_1d, picked)
         out = np.empty((times.size, rows.size, cols.size), self.dtype)
         if out.size:
@@ -102,7 +135,7 @@ class _Stack:
         if self.fill is None:
             mosaic.physical(scenes, [self.name], grid, out[None])
         else:
-            out[:] = mosaic.stored(scenes, self.name, grid, self.fill, self.dtype)
+            mosaic.stored(scenes, self.name, grid, self.fill, out)
         return out
 
 

@@ -144,8 +144,12 @@ def proj_fields(grid: GeoBox) -> Json:
 
 
 def grid_from(fields: Json) -> GeoBox:
-    shape = tuple(fields["proj:shape"])
-    return GeoBox(shape, Affine(*fields["proj:transform"]), crs_from(fields))
+    return _grid(tuple(fields["proj:shape"]), tuple(fields["proj:transform"]), crs_from(fields))
+
+
+@lru_cache(maxsize=4096)  # the dates of a tile then share one, which is quick to compare
+def _grid(shape: tuple[int, int], transform: tuple[float, ...], crs: str) -> GeoBox:
+    return GeoBox(shape, Affine(*transform), crs)
 
 
 def place(crs: str, bounds: Iterable[float]) -> str:

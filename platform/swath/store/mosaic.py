@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
-from functools import cache
 
 import numpy as np
-from numpy.typing import DTypeLike
 from odc.geo.geobox import GeoBox
 
 from swath.store import geozarr, grids, sampling, summary
@@ -57,11 +55,9 @@ def overview(scene: Raster, grid: GeoBox) -> Raster:
     return Raster(scene.item, {name: level(layer) for name, layer in scene.layers.items()})
 
 
-def stored(
-    scenes: Sequence[Raster], name: str, grid: GeoBox, fill: float, dtype: DTypeLike
-) -> Array:
-    """Stored values, each pixel from the first scene that has data there, cloudy or not."""
-    out = np.full((grid.height, grid.width), fill, dtype)
+def stored(scenes: Sequence[Raster], name: str, grid: GeoBox, fill: float, out: Array) -> Array:
+    """Fill `out` with stored values, each from the first scene with data there, cloudy or not."""
+    blank = True
     for number, scene in enumerate(reversed(scenes)):
         if (layer := scene.layers.get(name)) is None:
             continue
@@ -70,7 +66,12 @@ def stored(
             # A cloud mask must come from the scene that the picture comes from.
             pictures = scene.having("data") if layer.band.role == "cloud" else []
             valid = seen(scene.layers, pictures[0] if pictures else layer, grid)
+        if blank and valid is not None:
+            out[:] = fill
         np.copyto(out, values, where=True if valid is None else valid)
+        blank = False
+    if blank:
+        out[:] = fill
     return out
 
 
@@ -93,7 +94,7 @@ def seen(layers: Mapping[str, Layer], layer: Layer, grid: GeoBox) -> Array:
 
 
 def _scene(scene: Raster, names: Sequence[str], grid: GeoBox, out: Array) -> Array:
-    masked = cache(lambda: cloudy(scene, grid))
+    pictures = []
     for name, target in zip(names, out, strict=True):
         if (layer := scene.layers.get(name)) is None:
             target[:] = np.nan
@@ -106,8 +107,10 @@ def _scene(scene: Raster, names: Sequence[str], grid: GeoBox, out: Array) -> Arr
             for kept in (covered, layer.band.valid_or_none(values, own)):
                 if kept is not None:
                     np.copyto(target, np.nan, where=~kept)
-            if layer.band.role == "data" and (clouds := masked()) is not None and clouds.any():
-                np.copyto(target, np.nan, where=clouds)
+            pictures += [target] * (layer.band.role == "data")
+    if pictures and (clouds := cloudy(scene, grid)) is not None and clouds.any():
+        for target in pictures:
+            np.copyto(target, np.nan, where=clouds)
     return out
 
 
@@ -134,7 +137,8 @@ def _coarsening(layer: Layer, grid: GeoBox) -> float:
 
 def _parts(layer: Layer, grid: GeoBox) -> list[Window]:
     """Windows of the grid, each small enough that the stored pixels under it fit in memory."""
-    return list(Window.of(grid).split(max(1, int(2 * SHARD / max(_coarsening(layer, grid), 1)))))
+    whole, side = Window.of(grid), max(1, int(2 * SHARD / max(_coarsening(layer, grid), 1)))
+    return [whole] if max(whole.shape) <= side else list(whole.split(side))
 
 
 def _nearest(

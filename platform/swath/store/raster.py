@@ -9,7 +9,7 @@ from functools import cached_property
 
 from odc.geo.geobox import GeoBox
 
-from swath.store import arrays, geozarr, grids
+from swath.store import arrays, geozarr, grids, windows
 from swath.store.assets import href
 from swath.store.bands import Band, Role
 from swath.store.footprint import Region
@@ -37,7 +37,7 @@ class Layer:
     def read(self, window: Window, factor: int = 1) -> Array:
         if factor in self.held:
             return self.held[factor][window.slices].copy()
-        return arrays.read_window(self.group / geozarr.node(factor, self.band.name), *window.slices)
+        return windows.opened(self.group, geozarr.node(factor, self.band.name)).read(*window.slices)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,9 +119,9 @@ def layers_of(root: Place, assets: Json) -> dict[str, Layer]:
     layers = {}
     for asset in assets.values():
         if asset["type"] == arrays.MEDIA_TYPE:
-            grid = grids.grid_from(asset)
+            group, grid = root / asset["href"], grids.grid_from(asset)
             for band in map(Band.from_stac, asset["bands"]):
-                layers[band.name] = Layer(root / asset["href"], grid, band)
+                layers[band.name] = Layer(group, grid, band)
     return layers
 
 

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import math
+import threading
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from affine import Affine
+from cachetools import LRUCache, cached
 from odc.geo.geobox import GeoBox
 
 from swath.store import grids
 from swath.store.grids import SNAP, Array, Window
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_ALL = slice(None), slice(None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +38,17 @@ class Lookup:
         return source[self.which]
 
 
+def _kept(size: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """As `lru_cache`. A grid's own hash writes out its CRS, which takes as long as a chunk."""
+
+    def key(*given: Any) -> Hashable:
+        return tuple(
+            (*it.shape, it.affine, str(it.crs)) if isinstance(it, GeoBox) else it for it in given
+        )
+
+    return cached(LRUCache(size), key, threading.Lock())
+
+
 def lookup(source: GeoBox, target: GeoBox) -> Lookup | None:
     """Nearest neighbours, or None where the grids do not meet.
 
@@ -37,11 +56,11 @@ def lookup(source: GeoBox, target: GeoBox) -> Lookup | None:
     """
     upright = not any((source.affine.b, source.affine.d, target.affine.b, target.affine.d))
     if upright and grids.crs_of(source) == grids.crs_of(target):
-        return _by_axis(source, target)
+        return _part(source, target) or _by_axis(source, target)
     return _by_pixel(source, target)
 
 
-@lru_cache(maxsize=256)
+@_kept(256)
 def nested(source: GeoBox, target: GeoBox) -> Window | None:
     """The source's window under a target whose pixels are whole squares of the source's."""
     relation = np.array(list(~source.affine @ target.affine)[:6])
@@ -53,7 +72,19 @@ def nested(source: GeoBox, target: GeoBox) -> Window | None:
     return Window(row, col, factor * target.height, factor * target.width)
 
 
-@lru_cache(maxsize=256)
+def _part(source: GeoBox, target: GeoBox) -> Lookup | None:
+    """Where the target has the source's pixel size, and lies inside it."""
+    own, other = source.affine, target.affine
+    if own.a != other.a or own.e != other.e:
+        return None
+    row = math.floor((other.f - own.f) / own.e + 0.5 + SNAP)
+    col = math.floor((other.c - own.c) / own.a + 0.5 + SNAP)
+    height, width = target.height, target.width
+    inside = 0 <= row <= source.height - height and 0 <= col <= source.width - width
+    return Lookup(Window(row, col, height, width), _ALL, _ALL) if inside else None
+
+
+@_kept(256)
 def _by_axis(source: GeoBox, target: GeoBox) -> Lookup | None:
     crs = grids.crs_of(target)
     across, down = np.arange(target.width) + 0.5, np.arange(target.height) + 0.5
@@ -71,7 +102,7 @@ def _by_axis(source: GeoBox, target: GeoBox) -> Lookup | None:
     return Lookup(window, _outer(*where), _outer(rows - window.row, cols - window.col))
 
 
-@lru_cache(maxsize=16)  # the bands and dates of a chunk share one
+@_kept(16)  # the bands and dates of a chunk share one
 def _by_pixel(source: GeoBox, target: GeoBox) -> Lookup | None:
     across, down = np.meshgrid(np.arange(target.width) + 0.5, np.arange(target.height) + 0.5)
     cols, rows = grids.locate(
@@ -86,11 +117,13 @@ def _by_pixel(source: GeoBox, target: GeoBox) -> Lookup | None:
     return Lookup(window, where, (rows - window.row, cols - window.col))
 
 
-@lru_cache(maxsize=256)
 def pixel_size_in(source: GeoBox, crs: str) -> float:
     """The size of a grid's central pixel in the units of another CRS."""
-    if crs == grids.crs_of(source):
-        return grids.pixel_size(source)
+    return grids.pixel_size(source) if crs == grids.crs_of(source) else _size_in(source, crs)
+
+
+@_kept(256)
+def _size_in(source: GeoBox, crs: str) -> float:
     centre = grids.subgrid(source, Window(source.height // 2, source.width // 2, 1, 1))
     x, y = grids.transformer(grids.crs_of(source), crs).transform(*(centre.affine @ (0, 0)))
     return grids.outline(centre, GeoBox((1, 1), Affine.translation(x, y), crs)).area ** 0.5

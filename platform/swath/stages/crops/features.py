@@ -18,7 +18,8 @@ from swath.store.geozarr import CHUNK
 from swath.store.grids import Array, Window
 from swath.store.raster import Raster
 
-_BLOCK_BYTES = 96 << 20
+# Sides, and the most bytes of each. Blocks smaller than a chunk decode it several times.
+_BLOCKS = (2 * CHUNK, 96 << 20), (CHUNK, 256 << 20), (CHUNK // 2, 256 << 20)
 
 
 class Series(NamedTuple):
@@ -27,18 +28,32 @@ class Series(NamedTuple):
 
     @classmethod
     def read(
-        cls, scenes: Sequence[Raster], bands: Sequence[str], grid: GeoBox, first: date
+        cls,
+        scenes: Sequence[Raster],
+        bands: Sequence[str],
+        whole: GeoBox,
+        first: date,
+        window: Window | None = None,
     ) -> Series:
-        """With no scene, it has one date, at which nothing is seen."""
+        """Beyond the grid, it repeats the edge. With no scene, it has one date, of nothing."""
+        window = window or Window.of(whole)
+        inside = window.clip(Window.of(whole))
+        grid, (rows, cols) = grids.subgrid(whole, inside), inside.within(window).slices
         days = mosaic.by_day(scenes, grid) or {first: []}
-        stack = np.empty((len(days), len(bands), grid.height, grid.width), np.float32)
+        stack = np.empty((len(days), len(bands), *window.shape), np.float32)
         for day, target in zip(days.values(), stack, strict=True):
-            mosaic.physical(day, bands, grid, target)
+            mosaic.physical(day, bands, grid, target[:, rows, cols])
+            for values, known in ((target.mT, cols), (target, rows)):
+                values[:, : known.start] = values[:, [known.start]]
+                values[:, known.stop :] = values[:, [known.stop - 1]]
         return cls(stack, np.array([(day - first).days for day in days], np.float32))
 
     def counts(self) -> Array:
         """Each pixel's number of dates with all bands."""
-        return np.isfinite(self.values.sum(axis=1)).sum(axis=0, dtype=np.int16)
+        counts = np.zeros(self.values.shape[2:], np.int16)
+        for values in self.values:  # a date at a time stays in the processor's cache
+            counts += np.isfinite(values.sum(axis=0))
+        return counts
 
     def on(self, calendar: Sequence[float]) -> Array:
         """Interpolated linearly. It spoils `values`."""
@@ -65,30 +80,24 @@ def block_size(tile: Tile, spec: Spec) -> int:
     """The side of a block, in whole chunks where memory allows."""
     read = len(tile.days) * len(spec.bands) + len(tile.radar) * len(spec.sar_bands)
     depth = 4 * max(read, len(spec.calendar) * len(spec.all_bands))
-    sides = (2 * CHUNK, CHUNK, CHUNK // 2)
-    return next((side for side in sides if depth * side * side <= _BLOCK_BYTES), CHUNK // 4)
+    return next((side for side, most in _BLOCKS if depth * side * side <= most), CHUNK // 4)
 
 
 def read(tile: Tile, spec: Spec, window: Window) -> Block:
     """Beyond the tile, the halo repeats the edge. No pixel's values depend on the window."""
     wanted = window.pad(spec.halo)
-    inside = wanted.clip(Window.of(tile.grid))
-    optical, counts, borrowed = _optical(tile, spec, inside)
+    optical, counts, borrowed = _optical(tile, spec, wanted)
     seen, sensors = counts > 0, [optical]
     if spec.sar_bands:
-        grid = grids.subgrid(tile.grid, inside)
-        sensors.append(radar := Series.read(tile.radar, spec.sar_bands, grid, tile.season.first))
+        radar = Series.read(tile.radar, spec.sar_bands, tile.grid, tile.season.first, wanted)
+        sensors.append(radar)
         seen = seen & (radar.counts() > 0) if spec.fixed else seen | (radar.counts() > 0)
     if spec.fixed:
         stacks = [series.on(spec.calendar) for series in sensors]
         inputs = [np.concatenate(stacks, axis=1)] if stacks[1:] else stacks
     else:
         inputs = [part for series in sensors for part in series]
-    if inside != wanted:
-        top, left, height, width = inside.within(wanted)
-        edges = (top, wanted.height - top - height), (left, wanted.width - left - width)
-        inputs[::2] = [np.pad(it, [(0, 0), (0, 0), *edges], mode="edge") for it in inputs[::2]]
-    return Block(inputs, seen[window.within(inside).slices], borrowed)
+    return Block(inputs, seen[window.within(wanted).slices], borrowed)
 
 
 def normalise(inputs: Sequence[Array], spec: Spec) -> None:
@@ -108,14 +117,17 @@ def lenders(tile: Tile) -> list[Raster]:
 
 def _optical(tile: Tile, spec: Spec, window: Window) -> tuple[Series, Array, bool]:
     """With its counts. Where a tile has hardly any view, those that overlap it lend theirs."""
-    grid, first = grids.subgrid(tile.grid, window), tile.season.first
-    own = Series.read(tile.scenes, spec.bands, grid, first)
+    first = tile.season.first
+    own = Series.read(tile.scenes, spec.bands, tile.grid, first, window)
     counts = own.counts()
     poor = counts < np.clip(len(tile.days) // 4, 1, 3)
     if tile.neighbours and poor.any():
-        others = (grids.burn(grids.outline(it.grid, tile.grid), window) for it in tile.neighbours)
-        if (poor := poor & np.logical_or.reduce(list(others))).any():
-            more = Series.read(tile.scenes + lenders(tile), spec.bands, grid, first)
+        inside = window.clip(Window.of(tile.grid))
+        others = (grids.burn(grids.outline(it.grid, tile.grid), inside) for it in tile.neighbours)
+        top, left, height, width = inside.within(window)
+        edges = (top, window.height - top - height), (left, window.width - left - width)
+        if (poor := poor & np.pad(np.logical_or.reduce(list(others)), edges, "edge")).any():
+            more = Series.read(tile.scenes + lenders(tile), spec.bands, tile.grid, first, window)
             places = {day: place for place, day in enumerate(own.days.tolist())}
             for day, values in zip(more.days.tolist(), more.values, strict=True):
                 kept = own.values[places[day]] if day in places else np.nan

@@ -105,7 +105,7 @@ def _score(
 
 
 def _filled(scene: Raster, grid: GeoBox) -> Array:
-    return mosaic.stored([scene], FILLED, grid, 0, np.uint8) != 0
+    return mosaic.stored([scene], FILLED, grid, 0, np.empty(tuple(grid.shape), np.uint8)) != 0
 
 
 def _example(
