@@ -20,6 +20,14 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have the cores between th
 PROGRAMS = Path(sys.executable).parent
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        from swath.nets import device
+
+        if device.pick().type == "cpu":
+            pytest.skip("needs a GPU")
+
+
 @pytest.fixture(autouse=True)
 def _own_settings(monkeypatch):
     for name in ("SWATH_WORKSPACE", "SWATH_TOKEN", "PREFECT_API_URL"):

@@ -20,5 +20,7 @@ class TransientError(SwathError):
 def explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    known = isinstance(error, SwathError | OSError)
+    known = isinstance(error, SwathError | OSError) or (
+        isinstance(error, MemoryError) and error.args
+    )
     return str(error) if known else f"{type(error).__name__}: {error}"

@@ -385,6 +385,17 @@ class Evaluate(Selection):
     classes: File | None = None  # for clouds
 
 
+class Patches(Selection):
+    filter: Annotated[str, as_value_error(_cql)] | None = None
+    bands: Names | None = None
+    labels: Name | None = None
+    size: PositiveInt = 256
+    count: PositiveInt = 1000  # in a pass
+    batch: PositiveInt = 16
+    series: bool = False
+    seed: Annotated[int, Field(ge=0)] = 0
+
+
 class Zonal(Selection):
     bands: Names | None = None
 

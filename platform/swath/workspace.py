@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
     from swath.export.files import Exported
     from swath.jobs import Plan, Planner, Report, Runner
+    from swath.store.patches import Patches
     from swath.upkeep.collecting import Collected
     from swath.upkeep.verifying import Verified
 
@@ -153,6 +154,25 @@ class Workspace:
         )
         layout = Layout.of(scenes, _listed(bands), region, crs, resolution, masks=raw)
         return cube.cube(layout, raw=raw)
+
+    def patches(self, collection: str, **settings: Any) -> Patches:
+        """Batches of random patches, for a training loop of your own. Each pass draws new ones.
+
+        `settings` are `size`, `count`, `batch`, `bands`, `labels`, `series`, `seed`, `filter`,
+        `bbox`, `bbox_crs` and `datetime`.
+        """
+        from swath import options
+        from swath.store import labels, patches, raster
+        from swath.store.footprint import Region
+
+        it = options.Patches.of(**settings)
+        region, period = Region.parse(it.bbox, it.bbox_crs), Period.parse(it.datetime)
+        scenes = raster.open_all(
+            self.catalog, collection, "raster", region=region, period=period, filter=it.filter
+        )
+        known = labels.open_labels(self.catalog, it.labels) if it.labels else []
+        drawing = it.model_dump(include={"bands", "size", "count", "batch", "series", "seed"})
+        return patches.Patches(scenes, known, region, **drawing)
 
     def points(
         self,

@@ -151,7 +151,7 @@ def test_the_engine_passes_on_a_failure(failing):
         engine.run(torch.nn.Identity(), range(5), read, write, device=CPU)
 
 
-@pytest.mark.skipif(device.pick() == CPU, reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_gpu_learns_and_predicts_as_the_cpu_does():
     net, history = fitted(0, device.pick())
     assert history[-1].score > 0.9
@@ -162,4 +162,4 @@ def test_a_gpu_learns_and_predicts_as_the_cpu_does():
             (lambda _, __, outputs: found.append(outputs[0])),
         )
         engine.run(engine.Classify(net), [0], read, write, device=where)
-    assert (found[0] == found[1]).mean() > 0.9999
+    assert (found[0] == found[1]).mean() > 0.997

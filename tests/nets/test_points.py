@@ -13,8 +13,6 @@ from torch.nn import functional
 from swath.nets import device, losses, muon, ptv3, sparse, training, voxels
 from swath.store.checkpoints import Slot
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
 
 def occupied(seed, side=9, share=0.3, blocks=2, start=0):
     """Rows of block, x, y and z in z-order, and their level."""
@@ -111,10 +109,10 @@ def test_logits_depend_neither_on_the_order_of_points_nor_on_other_blocks(count)
     torch.testing.assert_close(together[:count], alone, atol=1e-4, rtol=1e-4)
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("size", ptv3.SIZES)
 def test_a_gpu_gives_the_cpus_logits(size):
-    net, gpu = ptv3.PointTransformer(ptv3.SIZES[size], 5, 3).eval(), torch.device("cuda")
+    net, gpu = ptv3.PointTransformer(ptv3.SIZES[size], 5, 3).eval(), device.pick()
     inputs, codes = torch.randn(3000, 5), voxels.z_order(torch.randint(40, (3000, 3)))
     expected = net(inputs, codes)
     with device.mixed(gpu):
@@ -170,7 +168,7 @@ def test_orthogonalising_comes_near_the_svds_answer(shape):
     assert (found - torch.eye(len(found))).abs().max() < 0.35
 
 
-class Regression:
+class Regression(training.Task):
     steps = 5
 
     def __init__(self, lives=99):

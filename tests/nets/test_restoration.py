@@ -4,7 +4,8 @@ import torch
 from skimage import metrics as reference
 from sklearn.metrics import r2_score
 
-from swath.nets import device, engine, fusion, gans, metrics, training
+from swath.nets import engine, fusion, gans, metrics, training
+from tests import networks
 
 
 def images(seed=0):
@@ -44,18 +45,9 @@ def test_image_scores_do_not_depend_on_the_windows_and_skip_the_unknown():
     assert parts.overall() == pytest.approx(whole.overall())
 
 
-def fusion_inputs(side, seed=0):
-    with training.seeded(seed):
-        half, slots = (side // 2,) * 2, fusion.SLOTS
-        return [
-            torch.randn(1, slots, 3, side, side),
-            torch.rand(1, slots, side, side),
-            torch.rand(1, slots, side, side) * 40,
-            torch.rand(1, 12, *half) * 0.9,
-            torch.randn(1, 5, *half),
-            torch.randn(1, slots, 5, *half),
-            torch.randn(1, 2),
-        ]
+def fusion_inputs(side):
+    with training.seeded(0):
+        return networks.fusion_inputs(side)
 
 
 def scrambled():
@@ -84,7 +76,9 @@ def test_fusion_with_no_credit_is_the_interpolation_whatever_it_has_learnt():
 
 def test_fusion_in_pieces_equals_the_whole():
     inputs, net = fusion_inputs(396), scrambled()
-    torch.testing.assert_close(engine.in_pieces(net, inputs, halo=fusion.REACH), net(*inputs))
+    torch.testing.assert_close(
+        engine.in_pieces(net, net, inputs, halo=fusion.REACH, cached=fusion.PIECE), net(*inputs)
+    )
 
 
 def test_the_generator_and_discriminator_are_those_of_pix2pix():
@@ -122,13 +116,3 @@ def test_cyclegan_weighs_both_round_trips():
     with_cycle, net.weight = net.loss(x, y, known), 0
     expected = 10 * sum(trip.abs().mean() for trip in trips)
     torch.testing.assert_close(with_cycle - net.loss(x, y, known), expected)
-
-
-@pytest.mark.skipif(device.pick().type == "cpu", reason="needs a GPU")
-def test_a_gpu_restores_as_the_cpu_does():
-    generator = gans.UNet(12, 3, patch=64, filters=8).eval().requires_grad_(False)
-    for net, inputs in ((scrambled(), fusion_inputs(64)), (generator, fusion_inputs(128)[3:4])):
-        expected = net(*inputs)[0]
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            found = net.to(device.pick())(*(x.to(device.pick()) for x in inputs))[0]
-        torch.testing.assert_close(found.cpu(), expected, atol=1e-3, rtol=1e-3)

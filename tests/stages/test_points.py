@@ -8,10 +8,13 @@ import laspy
 import numpy as np
 import pyproj
 import pytest
+import torch
 from sklearn import metrics
 
 import swath
 from swath import SwathError, scores
+from swath.nets import voxels
+from swath.nets.ptv3 import PointTransformer
 from swath.stages.points import reading, samples
 from swath.stages.points.segmenting import Segmenter
 from swath.store.checkpoints import Slot
@@ -335,3 +338,23 @@ def test_the_output_serves_terrain_and_export(ws, tmp_path):
 def test_mistakes_are_explained(ws, call, message):
     with pytest.raises(SwathError, match=message):
         call(ws)
+
+
+def test_a_gpu_short_of_memory_trains_and_segments_a_sample_at_a_time(ws, tmp_path, monkeypatch):
+    sparse = part(village(2, side=400), slice(None, None, 40))
+    expected = segmented(ws, las(tmp_path / "sparse.laz", **sparse))
+    encode, refused = PointTransformer.encode, []
+
+    def cramped(net, inputs, codes):
+        if codes.max() >= voxels.first_code(1):
+            refused.append(net.training)
+            raise torch.OutOfMemoryError
+        return encode(net, inputs, codes)
+
+    monkeypatch.setattr(PointTransformer, "encode", cramped)
+    ws.predict("m", "c", to="again")
+    assert (classes(ws, "again") == expected).mean() > 0.99
+    ws.train("points", "train", name="m", classes=tmp_path / "classes.yaml", epochs=2)
+    ws.predict("m", "new", to="out")
+    assert (classes(ws, "out") == merged(village(1)["classification"])).mean() > 0.8
+    assert set(refused) == {False, True}

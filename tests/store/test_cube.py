@@ -57,7 +57,7 @@ def test_only_the_chunks_that_are_used_are_read(ws, tmp_path, reads):
 
 def test_what_is_assigned_to_a_cube_shows_in_its_slices(sliceable):
     cube, data = sliceable
-    red = cube.red[:, 1:]
+    red = cube[:, 1:]
     red[0, 2, 3] = -1
     assert red[0, 2, 3:5].values.tolist() == [-1, data[0, 3, 4]]
 

@@ -76,5 +76,5 @@ def main() -> None:
         app()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (SwathError, OSError) as error:
+    except (SwathError, OSError, MemoryError) as error:
         sys.exit(f"Error: {explain(error)}")

@@ -17,6 +17,7 @@ class Classifier(nn.Module):
     body: nn.Sequential  # of a convolution, a normalisation and an activation each
     head: nn.Conv2d
     temperature: torch.Tensor  # by which logits are divided to give a confidence
+    exact = False  # whether it must not run in half precision
 
     def __init__(self, patch: int) -> None:
         super().__init__()

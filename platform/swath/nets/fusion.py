@@ -12,6 +12,7 @@ CELL = 4  # pixels a side, over which SAR is compared between dates
 SCALES = 3  # at which the scene's own clear pixels are averaged
 FEW = 0.03  # a share of clear pixels, whose mean counts by half
 REACH = 20  # pixels, beyond which no input bears on an output
+PIECE = 288  # pixels a side whose activations fit in a CPU's cache
 
 _TINY = 1e-6
 
@@ -90,10 +91,10 @@ class Fusion(nn.Module):
         for layer in self.trunk:
             wide = layer(wide.relu()).add_(wide)
         x = _double(wide).add_(x)
-        logits = self.weigh(_plus(each, self.ask(x)).relu_()).reshape(shares.shape)
+        logits = self.weigh(_plus(each, self.ask(x)).relu_()).float().reshape(shares.shape)
         odds = _bounded(logits, 2).exp()
         chosen = _weighted(slots, _reweighed(shares, odds))
-        head = self.head(self.hidden(_packed([x.relu(), chosen])).relu_()).contiguous()
+        head = self.head(self.hidden(_packed([x.relu(), chosen])).relu_()).float().contiguous()
         offset, gain, contrast, trend, gates, spread = head.split([*[bands] * 4, SCALES, 1], 1)
 
         both = faith[:, :1] * faith[:, SIDE_SLOTS : SIDE_SLOTS + 1]

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from swath.nets import metrics
-from swath.nets.training import Batch
+from swath.nets.training import Batch, Task
 
 _BATCH = 128
 _JITTER = 0.6  # standard deviations at most, added to each date and band of a patch as a whole
@@ -17,7 +17,7 @@ _FEWEST_STEPS = 16  # an epoch goes through a small set several times
 
 
 @dataclass(frozen=True, slots=True)
-class PatchTask:
+class PatchTask(Task):
     # Patches (n, date, band, size, size). Where they have their own days, those follow each.
     inputs: Sequence[torch.Tensor]
     targets: torch.Tensor  # class indices

@@ -21,6 +21,7 @@ class Svm(Classifier):
     weights: torch.Tensor  # (vector, pair of classes)
     biases: torch.Tensor
     gamma: torch.Tensor
+    exact = True
 
     def __init__(self, dates: int, bands: int, classes: int, *, vectors: int) -> None:
         super().__init__(1)

@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from functools import partial
-from typing import Protocol
+from itertools import pairwise
+from typing import ClassVar, Protocol
 
 import numpy as np
 import torch
 from torch import nn
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
-from swath.nets import checkpoints
+from swath.nets import checkpoints, memory
 from swath.nets.device import send
 from swath.nets.muon import Muon
 
@@ -25,6 +26,8 @@ Batch = tuple[torch.Tensor, ...]
 
 class Task(Protocol):
     """What a stage tells the loop."""
+
+    fewest: ClassVar[int] = 2  # samples in a pass. Batch normalisation needs two.
 
     @property
     def steps(self) -> int:
@@ -37,6 +40,14 @@ class Task(Protocol):
 
     def validate(self, net: nn.Module, device: torch.device) -> float | None:
         """A score where more is better, or None if nothing is held out."""
+
+    def size(self, batch: Batch) -> int:
+        """Its samples."""
+        return len(batch[0])
+
+    def part(self, batch: Batch, start: int, stop: int) -> Batch:
+        """Some samples of a batch that a GPU has no room for. The last tensor has the targets."""
+        return tuple(tensor[start:stop] for tensor in batch)
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,14 +130,13 @@ def fit(
         net.train()
         summed = torch.zeros((), device=device)
         for batch in task.batches():
-            loss = task.loss(net, tuple(send(tensor, device) for tensor in batch))
-            optimiser.zero_grad()
-            loss.backward()
+            work = partial(_gradients, net, task, batch, device)
+            loss = memory.fitted(net, "samples", task.size(batch), work, task.fewest)
             if recipe.clip:
                 nn.utils.clip_grad_norm_(net.parameters(), recipe.clip, foreach=True)
             optimiser.step()
             schedule.step()
-            summed += loss.detach()
+            summed += loss
             on_step(1)
         net.eval()
         with torch.inference_mode():
@@ -141,3 +151,20 @@ def fit(
     if weights:
         net.load_state_dict(weights)
     return history
+
+
+def _gradients(
+    net: nn.Module, task: Task, batch: Batch, device: torch.device, room: int
+) -> torch.Tensor:
+    """Those of the whole batch, summed over parts of about `room` samples. Gives the loss."""
+    net.zero_grad()
+    count = task.size(batch)
+    passes = max(min(-(-count // room), count // task.fewest), 1)
+    total = torch.zeros((), device=device)
+    for start, stop in pairwise(count * number // passes for number in range(passes + 1)):
+        part = task.part(batch, start, stop) if passes > 1 else batch
+        if share := len(part[-1]) / len(batch[-1]):
+            loss = share * task.loss(net, tuple(send(tensor, device) for tensor in part))
+            loss.backward()
+            total += loss.detach()
+    return total

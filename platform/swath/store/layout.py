@@ -37,16 +37,22 @@ class Layout:
         *,
         masks: bool = False,
     ) -> Layout:
+        versions = cls.versions(scenes, bands, masks=masks)
+        scenes = with_any(scenes, names := list(versions))
+        grid = _grid(scenes, names, region, crs, resolution)
+        return cls(grid, list(mosaic.by_day(scenes, grid).values()), versions)
+
+    @staticmethod
+    def versions(
+        scenes: Sequence[Raster], bands: Sequence[str] | None, *, masks: bool = False
+    ) -> dict[str, list[Band]]:
         known = {name: layer.band for scene in scenes for name, layer in scene.layers.items()}
         names = list(bands or (key for key, it in known.items() if masks or it.role != "validity"))
         if missing := [name for name in names if name not in known]:
             raise SwathError(
                 f"No selected scene has the band '{missing[0]}'. They have {', '.join(known)}."
             )
-        scenes = with_any(scenes, names)
-        grid = _grid(scenes, names, region, crs, resolution)
-        versions = {n: [it.layers[n].band for it in scenes if n in it.layers] for n in names}
-        return cls(grid, list(mosaic.by_day(scenes, grid).values()), versions)
+        return {n: [it.layers[n].band for it in scenes if n in it.layers] for n in names}
 
 
 def physical_dtype(versions: Sequence[Band]) -> np.dtype[Any]:

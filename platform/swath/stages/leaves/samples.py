@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from swath.nets import losses
-from swath.nets.training import Batch
+from swath.nets.training import Batch, Task
 from swath.stages.leaves.views import Variant, Viewer
 from swath.store import threads
 
@@ -21,7 +21,7 @@ _FEWEST_STEPS = 4  # in an epoch
 
 
 @dataclass(frozen=True, slots=True)
-class Samples:
+class Samples(Task):
     """An epoch shows each photo once, as one of its variants, so every setting costs the same."""
 
     viewer: Viewer

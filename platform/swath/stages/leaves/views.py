@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -13,7 +14,7 @@ from PIL import Image
 from torchvision import transforms
 
 from swath.jobs import SourceError
-from swath.nets import device, engine
+from swath.nets import device, engine, memory
 from swath.nets.photos import PhotoClassifier
 from swath.stages.leaves import backgrounds
 from swath.store import photos, threads
@@ -25,6 +26,7 @@ from swath_catalog.places import Place
 POLICIES = 25
 _FRAME = 1000  # the side on which crops are drawn
 _BATCH = 16
+_PIXEL_BYTES = 200  # of activations, about
 
 
 class Variant(NamedTuple):
@@ -124,15 +126,16 @@ class Viewer:
             )
             pixels = torch.from_numpy(np.stack(seen))
             coloured = torch.tensor([np.ptp(it[::8, ::8], axis=2).mean() > 1 for it in seen])
-            advance(len(some))
             pixels = device.send(pixels, where)
             turned = (pixels.rot90(turn, (1, 2)).contiguous() for turn in range(self.turns))
             logits, textures = zip(*map(net, turned), strict=True)
-            return [torch.stack(logits).mean(0).cpu(), textures[0].cpu(), coloured]
+            outputs = device.fetch([torch.stack(logits).mean(0), textures[0]])
+            advance(len(some))
+            return [*outputs, coloured]
 
-        step = _BATCH if where.type == "cpu" else 8 * _BATCH
+        step = memory.batch_size(where, _BATCH, 16 * _BATCH, _PIXEL_BYTES * self.size**2)
         batches = (variants[at : at + step] for at in range(0, len(variants), step))
-        engine.each(compute, batches, found.append)
+        engine.each(partial(memory.in_batches, net, "photos", work=compute), batches, found.extend)
         logits, textures, coloured = map(torch.cat, zip(*found, strict=True))
         return logits, textures, coloured
 

@@ -9,19 +9,20 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 
-from swath.nets import device, engine, sparse, voxels
+from swath.nets import device, engine, memory, sparse, voxels
 from swath.nets.ptv3 import PointTransformer
 from swath.stages.points.reading import MM, Box, Points, Reader, Source
 from swath.stages.points.relief import Relief
 from swath.stages.points.spec import GROUND_MARGIN, MARGIN, Spec, codes
 from swath.store.grids import Array
 
-_TOGETHER = {"cpu": 60_000}  # points of sparse blocks that share a pass of the network
-_TOGETHER_ON_A_GPU = 1_000_000
+_TOGETHER = 60_000, 1_000_000  # the least and most points that may share a pass of the network
+_POINT_BYTES = 4000  # of activations, about
 _MOST_BLOCKS = 64
 _KEPT = 2_000_000  # voxels of the blocks that files share
 
@@ -76,7 +77,9 @@ class Blocks:
         def compute(batch: Sequence[Box]) -> None:
             keys = [(it, tuple(s for s in ordered if s.touching(it.pad(margin)))) for it in batch]
             with device.mixed(where):
-                for (box, _), block in self._encoded(keys, where).items():
+                encode = partial(self._encoded, where=where)
+                parts = memory.in_batches(self.net, "blocks", keys, encode)
+                for (box, _), block in (pair for part in parts for pair in part.items()):
                     for places, points in self.reader.within(sources[0], box, labelled=True):
                         inputs, own = block.frame.inputs(points, self.spec)
                         rows = torch.searchsorted(block.codes, device.send(own, where))
@@ -122,7 +125,7 @@ def _batches(
     found = source.census(side := spec.block * MM)
     grid = torch.from_numpy(found[:, :3] - found[:, :3].min(axis=0)) % (1 << voxels.BITS)
     batch: list[Box] = []
-    held, room = 0, _TOGETHER.get(where.type, _TOGETHER_ON_A_GPU)
+    held, room = 0, memory.batch_size(where, *_TOGETHER, _POINT_BYTES)
     found = np.array_split(found[voxels.z_order(grid).argsort().numpy()], parts)[part]
     for column, row, _, count in found.tolist():
         if batch and (held + count > room or len(batch) == _MOST_BLOCKS):

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import nn
 
 from swath.nets import device
-from swath.nets.training import Batch
+from swath.nets.training import Batch, Task
+from swath.nets.voxels import first_code
 from swath.stages.points import variation
 from swath.stages.points.census import SIDE, Census
 from swath.stages.points.landscaping import Roles
@@ -42,7 +44,7 @@ def batched(samples: Sequence[Sample]) -> tuple[torch.Tensor, torch.Tensor, Arra
 
 
 @dataclass(eq=False)
-class Samples:
+class Samples(Task):
     """Squares of the survey, placed more often where rare classes are."""
 
     spec: Spec
@@ -52,6 +54,7 @@ class Samples:
     roles: Roles
     augment: bool
     reader: Reader = field(default_factory=Reader)
+    fewest: ClassVar[int] = 1
 
     @property
     def steps(self) -> int:
@@ -65,6 +68,16 @@ class Samples:
         inputs, voxels, scored, targets = batch
         with device.mixed(inputs.device):
             return self.criterion(net(inputs, voxels, scored), targets)
+
+    def size(self, batch: Batch) -> int:
+        return int(batch[1][-1]) // first_code(1) + 1
+
+    def part(self, batch: Batch, start: int, stop: int) -> Batch:
+        inputs, voxels, scored, targets = batch
+        first, last = (int((voxels < first_code(number)).sum()) for number in (start, stop))
+        own = (scored >= first) & (scored < last)
+        renumbered = voxels[first:last] - first_code(start)
+        return inputs[first:last], renumbered, scored[own] - first, targets[own]
 
     def validate(self, net: nn.Module, device: torch.device) -> None:
         """Only the finished model is scored."""

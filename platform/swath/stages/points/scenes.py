@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from swath.nets import device, engine
+from swath.nets import device, engine, memory
 from swath.nets.ptv3 import PointTransformer
 from swath.stages.points import traits, variation
 from swath.stages.points.blocks import Keep
@@ -100,15 +100,15 @@ class Voting:
                 logits = self.net(device.send(inputs, where), device.send(voxels, where))
             return np.concatenate(draws), logits.softmax(1).cpu()
 
-        def count(result: tuple[Array, torch.Tensor]) -> None:
-            rows, chances = result
+        def count(results: Sequence[tuple[Array, torch.Tensor]]) -> None:
             # Together the chances weigh less than one vote, and so only settle ties.
-            votes[rows] += (chances == chances.amax(1, keepdim=True)) + chances / (_VOTES + 1)
+            for rows, chances in results:
+                votes[rows] += (chances == chances.amax(1, keepdim=True)) + chances / (_VOTES + 1)
 
         for _ in range(_VOTES):
             draws = np.array_split(rng.permutation(len(points)), -(-len(points) // DRAWN))
             groups = (draws[at : at + _TOGETHER] for at in range(0, len(draws), _TOGETHER))
-            engine.each(compute, groups, count)
+            engine.each(partial(memory.in_batches, self.net, "draws", work=compute), groups, count)
         return votes
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from swath.nets.fusion import CELL
-from swath.nets.training import Batch
+from swath.nets.training import Batch, Task
 from swath.stages.restore.methods import Method
 from swath.stages.restore.references import Case
 from swath.stages.restore.sites import TRUE, Site
@@ -82,13 +82,13 @@ def _starts(size: int, side: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Episodes:
+class Episodes(Task):
     """A task for the training loop."""
 
     method: Method
     patches: Sequence[Patch]
     weather: Weather
-    validate: Callable[[nn.Module, torch.device], float | None]
+    score: Callable[[nn.Module, torch.device], float | None]
     steps: int = STEPS
 
     def batches(self) -> Iterator[Batch]:
@@ -103,6 +103,9 @@ class Episodes:
 
     def loss(self, net: nn.Module, batch: Batch) -> torch.Tensor:
         return self.method.loss(net, batch)
+
+    def validate(self, net: nn.Module, device: torch.device) -> float | None:
+        return self.score(net, device)
 
     @cached_property
     def _size(self) -> int:

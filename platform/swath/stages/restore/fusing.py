@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from swath.nets import engine
-from swath.nets.fusion import CELL, FEW, REACH, SIDE_SLOTS, SLOTS, Fusion, interpolation
+from swath.nets.fusion import CELL, FEW, PIECE, REACH, SIDE_SLOTS, SLOTS, Fusion, interpolation
 from swath.nets.training import Batch, Recipe
 from swath.stages.restore import screening
 from swath.stages.restore.methods import Inputs
@@ -154,7 +154,7 @@ class _Physical(nn.Module):
         return self.net(references, trust / 255, gaps.float(), *others)
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return engine.in_pieces(self._piece, inputs, halo=REACH)
+        return engine.in_pieces(self, self._piece, inputs, halo=REACH, cached=PIECE)
 
     def _piece(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         restored, spread = self.standardised(*inputs)

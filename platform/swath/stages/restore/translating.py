@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from swath.nets import engine
 from swath.nets.gans import CycleGan, Pix2Pix
 from swath.nets.training import Batch, Recipe
 from swath.stages.restore.methods import Inputs
@@ -78,10 +79,13 @@ class _Physical(nn.Module):
         super().__init__()
         self.generator, self.spec = generator, spec
 
-    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return engine.in_pieces(self, self._piece, [x], halo=self.spec.patch, step=self.spec.patch)
+
+    def _piece(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         low, high = (x.new_tensor(self.spec.columns(end)) for end in ("low", "high"))
-        signed = self.generator(x.contiguous(memory_format=torch.channels_last)).contiguous()
-        restored = signed.mul_((high - low) / 2).add_((low + high) / 2)
+        signed = self.generator(x.contiguous(memory_format=torch.channels_last))
+        restored = signed.float().contiguous().mul_((high - low) / 2).add_((low + high) / 2)
         return restored, torch.full_like(restored[:, 0], self.spec.error)
 
 
