@@ -169,7 +169,7 @@ def _describe(step: Step, result: Result) -> list[str]:
     if isinstance(result, Exported):
         counts = f"{len(result.written)} written, {len(result.unchanged)} unchanged"
         counts += f", {len(result.removed)} removed" * bool(result.removed)
-        return [f"{step.title}: {counts}, in {result.paths[0].parent}"]
+        return [*result.notes, f"{step.title}: {counts}, in {result.paths[0].parent}"]
     line = f"{step.title}: {result}"
     for item in result.items:
         if "swath:metrics" in item.properties:

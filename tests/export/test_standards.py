@@ -6,7 +6,7 @@ import shutil
 import duckdb
 import numpy as np
 import pyogrio
-import pystac
+import pystac.validation
 import pytest
 import rasterio
 import rioxarray

@@ -198,9 +198,6 @@ def test_diagnoses_export_as_one_table_whose_cells_stay_text(scouted, tmp_path):
     row = next(csv.DictReader(text.splitlines()))
     assert (row["title"], row["label"], row["latitude"]) == ("'=field.jpg", "'=rust", "35.5")
     assert "p_잎 곰팡이" in row
-    (tmp_path / "d.csv").write_text(text.replace("\n", ",my notes\n", 1), "utf-8")
-    with pytest.raises(SwathError, match="Swath did not write it"):
-        scouted.export("d", tmp_path / "d.csv")
 
 
 def test_variants_are_torchvisions_sub_policies_and_come_back_from_their_seeds(ws):

@@ -139,13 +139,13 @@ def export(
         float | None, typer.Option(metavar="SIZE", help="Resample rasters to this pixel size.")
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Also replace files that Swath did not write.")
+        bool, typer.Option("--overwrite", help="Also replace edited files, and those of others.")
     ] = False,
 ) -> None:
     """Write items as files for GIS tools, and print their paths."""
     result = workspace(context).export(**context.params)
     print(*result.paths, sep="\n")
-    for path in result.removed:
-        say(f"Removed {path}, whose item is retired.")
+    for note in result.notes:
+        say(note)
     if result.unchanged:
         say(f"{len(result.unchanged)} of these were up to date already.")

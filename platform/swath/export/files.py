@@ -5,21 +5,33 @@ from __future__ import annotations
 import glob
 import secrets
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from swath import options, progress
-from swath.export import cog, copc, cubes, geoparquet, laz, page, polygons, static, table, vector
+from swath.export import (
+    cog,
+    copc,
+    cubes,
+    geoparquet,
+    laz,
+    page,
+    polygons,
+    seals,
+    static,
+    table,
+    vector,
+)
 from swath.store import features, raster
 from swath.store.footprint import Region
 from swath.store.layout import Layout
 from swath.store.raster import Layer, Raster
 from swath_catalog import stac, summaries
 from swath_catalog.catalog import Catalog
-from swath_catalog.errors import SwathError
+from swath_catalog.errors import SwathError, explain
 from swath_catalog.item import Item, Json, fingerprint
 from swath_catalog.places import Place
 
@@ -35,7 +47,7 @@ _FORMATS: dict[str, tuple[tuple[str, ...] | None, _Mark]] = {
     ".csv": (table.KINDS, table.mark_of),
     ".html": (("evaluation",), page.mark_of),
     ".parquet": (None, vector.mark_of),
-    ".json": (None, lambda path: "" if static.is_own(path) else None),
+    ".json": (None, static.mark_of),
 }
 _ENDINGS = (
     "Rasters go to .tif or .zarr, points to .copc.laz, .laz or .las, vectors to .gpkg or .parquet, "
@@ -49,10 +61,18 @@ class Exported:
     written: list[Path] = field(default_factory=list)
     unchanged: list[Path] = field(default_factory=list)
     removed: list[Path] = field(default_factory=list)
+    kept: list[Path] = field(default_factory=list)  # of retired items, but edited since
 
     @property
     def paths(self) -> list[Path]:
         return sorted(self.written + self.unchanged)
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            *(f"Removed {path}, whose item is retired." for path in self.removed),
+            *(f"Kept {path}, which has been edited. Its item is retired." for path in self.kept),
+        ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,35 +103,76 @@ def export(
     they do not lie over their successors.
     """
     kinds, mark_of = check_format(output)
-    files = _planned(catalog, _chosen(items, kinds, output, settings), output, settings)
-    marks = {it.path: mark_of(it.path) for it in files if _holds_something(it.path)}
-    for path in (path for path, mark in marks.items() if mark is None):
-        if not settings.overwrite:
-            remedy = "Choose another name, or use --overwrite."
-        elif path.is_dir() and not (path / "zarr.json").exists():
-            remedy = "It is a folder and no Zarr store, so choose another name."
-        else:
-            continue
-        raise SwathError(f"{path} exists, and Swath did not write it. {remedy}")
-    if output.suffix.lower() == ".json":
-        whole = "/" not in name and not any(settings.where_and_when().values())
-        write = partial(static.write, catalog.root, items, _collection(catalog, items), output)
-        changed = dry or write(whole=whole and not settings.filter)
-        return Exported(written=[output]) if changed else Exported(unchanged=[output])
-    result = Exported()
-    with progress.bar("Exporting", len(files)) as advance:
+    items = _chosen(items, kinds, output, settings)
+    try:
+        if output.suffix.lower() == ".json":
+            return _catalog(catalog, name, items, output, settings, dry)
+        files = _planned(catalog, items, output, settings)
+        result = Exported()
         for file in files:
-            same = marks.get(file.path) == file.mark and not settings.overwrite
-            if not same and not dry:
-                _replace(file)
-            (result.unchanged if same else result.written).append(file.path)
-            advance(1)
+            due = _is_due(file, mark_of, settings.overwrite)
+            (result.written if due else result.unchanged).append(file.path)
+        for path in _of_retired(catalog, name, output):
+            if found := mark_of(path):
+                intact = settings.overwrite or seals.is_intact(path, found)
+                (result.removed if intact else result.kept).append(path)
+        if not dry:
+            _apply(files, result)
+        return result
+    except OSError as error:
+        raise SwathError(f"Cannot export to {output}: {explain(error)}") from None
+
+
+def _is_due(file: _File, mark_of: _Mark, overwrite: bool) -> bool:
+    """Refuses to write over what is the user's."""
+    if not _holds_something(path := file.path):
+        return True
+    if (found := mark_of(path)) is None:
+        if not overwrite:
+            raise seals.foreign(path)
+        if path.is_dir() and not (path / "zarr.json").exists():
+            raise seals.foreign(path, "It is a folder and no Zarr store, so choose another name.")
+    elif not overwrite:
+        if found.startswith(file.mark):
+            return False
+        if not seals.is_intact(path, found):
+            raise seals.edited(path)
+    return True
+
+
+def _of_retired(catalog: Catalog, name: str, output: Path) -> Iterator[Path]:
     for retired in catalog.retired(name):
         stem, ending = _split(_beside(output, retired))
         earlier = output.parent.glob(f"{glob.escape(stem)}*{ending}")
-        result.removed += [path for path in earlier if _split(path)[1] == ending and mark_of(path)]
-    for path in () if dry else result.removed:
+        yield from (path for path in earlier if _split(path)[1] == ending)
+
+
+def _apply(files: Sequence[_File], result: Exported) -> None:
+    due = set(result.written)
+    with progress.bar("Exporting", len(due)) as advance:
+        for file in (file for file in files if file.path in due):
+            _replace(file)
+            advance(1)
+    for path in result.removed:
         _remove(path)
+
+
+def _catalog(
+    catalog: Catalog,
+    name: str,
+    items: Sequence[Item],
+    output: Path,
+    settings: options.Export,
+    dry: bool,
+) -> Exported:
+    whole = "/" not in name and not settings.filter and not any(settings.where_and_when().values())
+    update = static.plan(
+        items, _collection(catalog, items), output, whole=whole, overwrite=settings.overwrite
+    )
+    if not dry:
+        update.write(catalog.root)
+    result = Exported(removed=update.removed, kept=update.kept)
+    (result.written if update.items or update.documents else result.unchanged).append(output)
     return result
 
 
@@ -135,11 +196,7 @@ def _planned(
 ) -> list[_File]:
     root, suffix = catalog.root, output.suffix.lower()
     vectors = [item for item in items if _form(item) == "vector"]
-    if (
-        suffix == ".json"
-        or _split(output)[1].lower() == _STAC
-        or (suffix == ".parquet" and not vectors)
-    ):
+    if _split(output)[1].lower() == _STAC or (suffix == ".parquet" and not vectors):
         mark = fingerprint("export", _VERSION, str(root), [(i.fingerprint, i.stale) for i in items])
         return [
             _File(output, mark, partial(geoparquet.write, root, items, _collection(catalog, items)))
@@ -149,7 +206,8 @@ def _planned(
         return _of_cube([Raster.open(root, item) for item in items], output, settings)
     items = vectors if suffix == ".parquet" else items
     rows = [item for item in items if item.kind in table.KINDS]
-    files = [_File(output, table.mark_for(rows), partial(table.write, rows))] if rows else []
+    mark = fingerprint("export", _VERSION, [], [item.fingerprint for item in rows])
+    files = [_File(output, mark, partial(table.write, rows))] if rows else []
     for item in (item for item in items if item.kind not in table.KINDS):
         files += _files(
             root, item, _beside(output, item.id) if items[1:] else output, settings.bands
@@ -223,7 +281,8 @@ def _replace(file: _File) -> None:
     draft, earlier = (path.with_name(f".{secrets.token_hex(4)}{path.suffix}") for _ in range(2))
     try:
         draft.mkdir() if store else draft.touch()  # an unwritable folder fails here, plainly
-        file.write(draft, file.mark)
+        file.write(draft, file.mark + seals.BLANK)
+        seals.seal(draft, file.mark)
         if store and path.exists():
             path.rename(earlier)
         draft.replace(path)

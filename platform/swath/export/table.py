@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import shapely
 
 from swath import cells
 from swath.export import vector
-from swath.store import assets
 from swath.store.features import GEOMETRY
 from swath.store.grids import LONLAT
 from swath_catalog.item import Item, Json
@@ -24,11 +22,12 @@ _FIXED = {
     **{"confidence": pa.float64(), "uncertain": pa.bool_(), "reason": pa.string()},
     **{"subset": pa.string(), "model": pa.string()},
 }
+_MARK = "swath_export"  # the last column of a CSV file, filled in its first row
 _CHANCE = "p_"  # before the name of a class
 _ENCODING = "utf-8-sig"  # by whose mark Excel knows it
 
 
-def rows_of(items: Sequence[Item]) -> pa.Table:
+def _table(items: Sequence[Item]) -> pa.Table:
     rows = list(map(_row, items))
     chances = dict.fromkeys((key for row in rows for key in row if key not in _FIXED), pa.float64())
     return pa.Table.from_pylist(rows, pa.schema(_FIXED | chances))
@@ -48,16 +47,13 @@ def _row(item: Item) -> Json:
     }
 
 
-def as_csv(table: pa.Table) -> bytes:
-    rows = [table.column_names, *(row.values() for row in table.to_pylist())]
-    csv.writer(text := io.StringIO()).writerows(map(cells.for_spreadsheet, row) for row in rows)
-    return text.getvalue().encode(_ENCODING)
-
-
 def write(items: Sequence[Item], path: Path, mark: str) -> None:
-    table = rows_of(items)
+    table = _table(items)
     if path.suffix.lower() == ".csv":
-        path.write_bytes(as_csv(table))
+        table = table.append_column(_MARK, [[mark, *[None] * (len(table) - 1)]])
+        rows = [table.column_names, *(row.values() for row in table.to_pylist())]
+        with path.open("w", encoding=_ENCODING, newline="") as file:
+            csv.writer(file).writerows(map(cells.for_spreadsheet, row) for row in rows)
         return
     places = [None if item.geometry.is_empty else shapely.to_wkb(item.geometry) for item in items]
     table = table.append_column(GEOMETRY, pa.array(places, pa.binary()))
@@ -65,15 +61,10 @@ def write(items: Sequence[Item], path: Path, mark: str) -> None:
     vector.geopackage(items[0].kind, ["Point"], LONLAT, table.schema, batches, path, mark)
 
 
-def mark_for(items: Sequence[Item]) -> str:
-    return assets.multihash([as_csv(rows_of(items))])
-
-
 def mark_of(path: Path) -> str | None:
-    """A CSV file has no room for a mark. It is Swath's if it has Swath's columns and no others."""
+    """What `write` marked a CSV file with, or None if it is not Swath's."""
     with path.open(encoding=_ENCODING, errors="replace", newline="") as file:
-        names = next(csv.reader([file.readline(1 << 16)]), [])
-    ours = names[: len(_FIXED)] == list(_FIXED) and all(
-        it.startswith(_CHANCE) for it in names[len(_FIXED) :]
-    )
-    return assets.checksum(path) if ours else None
+        try:
+            return next(csv.DictReader(file), {}).get(_MARK) or None
+        except csv.Error:
+            return None
