@@ -6,7 +6,7 @@ import re
 from datetime import date, timedelta
 from difflib import get_close_matches
 from functools import partial
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -28,6 +28,9 @@ from swath_catalog.errors import SwathError
 from swath_catalog.geometry import parse_box
 from swath_catalog.item import check_name
 from swath_catalog.times import Period
+
+if TYPE_CHECKING:
+    from swath.store.footprint import Region
 
 
 def as_value_error(check: Any) -> AfterValidator:
@@ -76,9 +79,9 @@ def _crs(value: str) -> None:
 
 
 def _cql(value: str) -> None:
-    from swath_catalog.cql import Filter
+    from swath_catalog import cql
 
-    Filter(value)
+    cql.Filter(value)
 
 
 def _crs_or(word: str) -> AfterValidator:
@@ -124,6 +127,9 @@ Name = Annotated[str, as_value_error(check_name)]
 ModelName = Annotated[str, as_value_error(partial(check_name, what="model"))]
 Start = Annotated[ModelName | None, Field(validation_alias=AliasChoices("from_model", "from"))]
 File = Annotated[str, BeforeValidator(str)]
+Filter = Annotated[str, as_value_error(_cql)]
+LocalCrs = Annotated[str, BeforeValidator(str), _crs_or("local")]
+Size = Annotated[FiniteFloat, Field(gt=0)]
 Days = Annotated[int, Field(ge=1, le=366)]
 Odd = Annotated[int, Field(ge=1, le=63), AfterValidator(_odd)]
 
@@ -186,7 +192,7 @@ class Collect(Options):
 class Selection(Options):
     """Where and when."""
 
-    bbox_crs: Annotated[str, BeforeValidator(str), _crs_or("local")] | None = None
+    bbox_crs: LocalCrs | None = None
     bbox: Annotated[tuple[float, ...], Listed] | None = None
     datetime: When | None = None
 
@@ -202,6 +208,16 @@ class Selection(Options):
         except SwathError as error:
             raise ValueError(str(error)) from None
 
+    @property
+    def region(self) -> Region | None:
+        from swath.store.footprint import Region
+
+        return Region.parse(self.bbox, self.bbox_crs)
+
+    @property
+    def period(self) -> Period:
+        return Period.parse(self.datetime)
+
     def where_and_when(self) -> dict[str, Any]:
         return self.model_dump(mode="json", include=set(Selection.model_fields))
 
@@ -211,12 +227,12 @@ class Ingest(Selection):
     bands: Names | None = None
     scale: FiniteFloat | None = None
     offset: FiniteFloat | None = None
-    assume_crs: Annotated[str, BeforeValidator(str), _crs_or("local")] | None = None
+    assume_crs: LocalCrs | None = None
     crs: Annotated[str, BeforeValidator(str), _crs_or("utm")] | None = None
-    resolution: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    resolution: Size | None = None
     like: Name | None = None
     despeckle: Annotated[Odd, Field(ge=3)] | None = None
-    filter: Annotated[str, as_value_error(_cql)] | None = None
+    filter: Filter | None = None
     index_only: bool = False
     label_field: Annotated[str, Field(min_length=1)] | None = None
     pdal: File | None = None
@@ -236,7 +252,7 @@ class Ingest(Selection):
 
 
 class Terrain(Selection):
-    resolution: Annotated[FiniteFloat, Field(gt=0)] = 1.0  # metres
+    resolution: Size = 1.0  # metres
     ground: Codes = ()
     ignore: Codes = ()
 
@@ -265,7 +281,7 @@ class TrainCrops(Train):
     from_model: Start = None
     ignore: Codes = ()
     season_start: Annotated[str, AfterValidator(_month_day)] | None = None
-    season_days: Annotated[int, Field(ge=1, le=366)] | None = None
+    season_days: Days | None = None
     patch: Odd | None = None
     kernel: Odd | None = None
     filters: Annotated[tuple[PositiveInt, PositiveInt], Listed] | None = None
@@ -390,8 +406,8 @@ class Zonal(Selection):
 
 
 class Export(Selection):
-    filter: Annotated[str, as_value_error(_cql)] | None = None
+    filter: Filter | None = None
     bands: Names | None = None
     crs: Annotated[str, BeforeValidator(str), as_value_error(_crs)] | None = None
-    resolution: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    resolution: Size | None = None
     overwrite: bool = False

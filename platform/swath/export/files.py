@@ -26,7 +26,6 @@ from swath.export import (
     vector,
 )
 from swath.store import features, raster
-from swath.store.footprint import Region
 from swath.store.layout import Layout
 from swath.store.raster import Layer, Raster
 from swath_catalog import stac, summaries
@@ -238,7 +237,7 @@ def _cogs(
 
 
 def _of_cube(scenes: Sequence[Raster], output: Path, settings: options.Export) -> list[_File]:
-    region = Region.parse(settings.bbox, settings.bbox_crs)
+    region = settings.region
     layout = Layout.of(scenes, settings.bands, region, settings.crs, settings.resolution)
     if not region:
         cubes.refuse_scattered(layout)

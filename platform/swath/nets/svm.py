@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,6 +12,13 @@ from swath.nets.classifier import Classifier
 _PIECE = 1 << 18  # kernel values that fit in a CPU's cache
 _SHARPNESS = 3  # of the logits, so that the margin's edge is about 95% sure
 _FLOOR = -60  # of the kernel's exponent; below it come slow subnormal numbers
+
+
+class _Operands(NamedTuple):
+    right: torch.Tensor  # with two more features, by which the kernel's exponent is one product
+    weights: torch.Tensor
+    biases: torch.Tensor
+    doubt: torch.Tensor  # the margins within which float32 could have the sign wrong
 
 
 class Svm(Classifier):
@@ -39,6 +46,8 @@ class Svm(Classifier):
             for a in range(classes)
         ]  # fmt: skip
         self._duels = torch.tensor(duels)
+        self._made: dict[tuple[torch.dtype, torch.device], _Operands] = {}
+        self.register_load_state_dict_post_hook(lambda net, _: net._made.clear())
 
     @classmethod
     def of(cls, fitted: Any, dates: int) -> Svm:
@@ -66,9 +75,7 @@ class Svm(Classifier):
         x = inputs[0].flatten(1, 2).permute(0, 2, 3, 1)
         pixels = x.reshape(-1, x.shape[3])
         margins = self._margins(pixels)
-        # Where float32 could have the sign wrong, float64 decides.
-        doubt = 2e-6 * (1 + self.gamma * pixels.shape[1]) * self.weights.norm(dim=0)
-        if (close := (margins.abs() < doubt.float().to(x.device)).any(1)).any():
+        if (close := (margins.abs() < self._operands(pixels).doubt).any(1)).any():
             margins[close] = self._margins(pixels[close].cpu().double()).float().to(x.device)
         duels = torch.cat([margins, -margins], 1)[:, self._duels.to(x.device)]
         logits = duels.amin(2) * (_SHARPNESS / 2)
@@ -78,13 +85,17 @@ class Svm(Classifier):
             logits[open] = logits[open].scatter(1, winners, 1e-3)
         return logits.unflatten(0, x.shape[:3]).permute(0, 3, 1, 2)
 
+    def _operands(self, pixels: torch.Tensor) -> _Operands:
+        if (key := (pixels.dtype, pixels.device)) not in self._made:
+            squares = self.vectors.square().sum(1, keepdim=True)
+            right = torch.cat([2 * self.vectors, -squares, -torch.ones_like(squares)], 1)
+            doubt = 2e-6 * (1 + self.gamma * pixels.shape[1]) * self.weights.norm(dim=0)
+            parts = (right * self.gamma).T, self.weights, self.biases, doubt
+            self._made[key] = _Operands(*(it.to(pixels.dtype).to(pixels.device) for it in parts))
+        return self._made[key]
+
     def _margins(self, pixels: torch.Tensor) -> torch.Tensor:
-        """Two more features make the kernel's exponent a single product."""
-        squares = self.vectors.square().sum(1, keepdim=True)
-        right = torch.cat([2 * self.vectors, -squares, -torch.ones_like(squares)], 1) * self.gamma
-        right, weights, biases = (
-            it.to(pixels.dtype).to(pixels.device) for it in (right.T, self.weights, self.biases)
-        )
+        right, weights, biases, _ = self._operands(pixels)
         squares = pixels.square().sum(1, keepdim=True)
         left = torch.cat([pixels, torch.ones_like(squares), squares], 1)
         rows = max((_PIECE if pixels.is_cpu else _PIECE << 8) // len(weights), 64)

@@ -7,26 +7,26 @@ import re
 from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
+import numpy as np
 import shapely
 import torch
 from safetensors import torch as safetensors
 
 from swath import options, progress
-from swath.jobs import Plan
+from swath.jobs import Job, Plan
 from swath.nets import device, training
 from swath.nets.training import Epoch
 from swath.store import assets
 from swath.store.bands import Category
 from swath.store.checkpoints import Slot
 from swath.store.classes import unite
-from swath.store.footprint import Region
 from swath_catalog.catalog import Catalog
+from swath_catalog.commit import Change
 from swath_catalog.errors import NotFoundError, SwathError
-from swath_catalog.item import MODELS, Item, Json, Key, Watch
+from swath_catalog.item import MODELS, Item, Json, Key, Watch, check_name
 from swath_catalog.places import Place
-from swath_catalog.times import Period
 
 T = TypeVar("T")
 
@@ -42,12 +42,43 @@ def find(catalog: Catalog, name: str) -> Item:
     return catalog.get(Key(MODELS, name))
 
 
+def current(catalog: Catalog, name: str) -> Item | None:
+    """The model that training under this name would replace."""
+    return next(iter(catalog.current(MODELS, [check_name(name, "model")])), None)
+
+
 def kept(catalog: Catalog, current: Item | None, parameters: Json) -> Plan | None:
     """A model made with these settings stays, whatever its inputs have done."""
     if not current or current.properties["mlm:hyperparameters"] != parameters:
         return None
     note = f"The inputs of the model '{current.id}' have changed. It stays until it is retrained."
     return Plan(unchanged=[model := catalog.get(current.key)], notes=[note] * model.stale)
+
+
+class Lesson(Protocol):
+    """One model's training, as a stage has prepared it."""
+
+    @property
+    def key(self) -> Key: ...
+
+    @property
+    def current(self) -> Item | None: ...
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    def train(self) -> Change: ...
+
+
+def plan(
+    lesson: Lesson,
+    notes: Sequence[str] = (),
+    review: Callable[[list[Item]], list[str]] | None = None,
+) -> Plan:
+    if lesson.current and lesson.current.fingerprint == lesson.fingerprint:
+        return Plan(unchanged=[lesson.current], notes=list(notes), review=review)
+    job = Job(lesson.key.id, lesson.train, exclusive=True, network=True, vital=True)
+    return Plan([job], notes=list(notes), review=review)
 
 
 def base(catalog: Catalog, name: str, start: str | None, stage: str) -> Item | None:
@@ -81,24 +112,41 @@ def inherit(root: Place, start: Item, net: torch.nn.Module, classes: Sequence[Ca
 
 
 def fit(
-    net: torch.nn.Module, task: training.Task, epochs: int, recipe: training.Recipe, state: Slot
+    net: torch.nn.Module,
+    task: training.Task,
+    epochs: int,
+    recipe: training.Recipe,
+    state: Slot,
+    *,
+    title: str = "Training",
+    best: bool = True,
+    rng: np.random.Generator | None = None,
 ) -> list[Epoch]:
     """Train with a progress bar, going on from the checkpoint `state` if there is one."""
-    with progress.bar("Training", epochs * task.steps) as advance:
-        where = device.pick()
+    with progress.bar(title, epochs * task.steps) as advance:
         history = training.fit(
-            net, task, epochs=epochs, device=where, recipe=recipe, on_step=advance, checkpoint=state
+            net,
+            task,
+            epochs=epochs,
+            device=device.pick(),
+            recipe=recipe,
+            on_step=advance,
+            best=best,
+            checkpoint=state,
+            rng=rng,
         )
     if not math.isfinite(history[-1].loss):
         state.write(b"")
-        raise SwathError("Training diverged. Try another --seed, or SWATH_PRECISION=float32.")
+        raise SwathError(
+            "Training diverged. Check the input for a nodata value that it does not declare, or "
+            "try another --seed, or SWATH_PRECISION=float32."
+        )
     return history
 
 
 def watch(collection: str, selection: options.Selection) -> Watch:
     """For any cloud or photo that the selection would take."""
-    period = Period.parse(selection.datetime)
-    region = Region.parse(selection.bbox, selection.bbox_crs)
+    region, period = selection.region, selection.period
     west, south, east, north = region.search_box if region else (-180.0, -90.0, 180.0, 90.0)
     start, end = (period.start, period.end) if period else (None, None)
     return Watch(collection, [], [], west, south, east, north, start, end)
@@ -135,13 +183,6 @@ def review(model: Item, sample: str, fewest: int, few: int) -> list[str]:
     if "swath:metrics" not in fields:
         notes.append("The labels lie in too few places to hold some out, so there are no scores.")
     return notes
-
-
-def check_converged(history: Sequence[Epoch]) -> None:
-    if not math.isfinite(history[-1].loss):
-        raise SwathError(
-            "Training diverged. Check the scenes for a nodata value that they do not declare."
-        )
 
 
 def save(root: Place, folder: Path, net: torch.nn.Module, bands: Sequence[str]) -> Json:

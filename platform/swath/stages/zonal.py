@@ -14,10 +14,10 @@ from odc.geo.geobox import GeoBox
 
 from swath import options
 from swath.jobs import Job, Plan
+from swath.stages import outputs
 from swath.store import assets, features, grids, mosaic, threads, zones
 from swath.store.bands import NIR_BANDS, ndvi
 from swath.store.features import Features
-from swath.store.footprint import Region
 from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
 from swath.store.labels import Labels, open_labels
@@ -27,29 +27,24 @@ from swath_catalog.catalog import Catalog
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
 from swath_catalog.geometry import bounds
-from swath_catalog.item import EVALUATIONS, MODELS, Input, Item, Key, Watch, check_name, fingerprint
+from swath_catalog.item import Input, Item, Key, Watch, fingerprint
 from swath_catalog.places import Place
-from swath_catalog.times import DAY, Period
+from swath_catalog.times import DAY
 
 _VERSION = 1
 _NDVI = "ndvi"
 
 
 def plan(catalog: Catalog, collection: str, layer: str, to: str, settings: options.Zonal) -> Plan:
-    current = {item.id: item for item in catalog.current(check_name(to))}
-    if to in (MODELS, EVALUATIONS) or any(
-        item.properties.get("swath:zonal_of") != [collection, layer] for item in current.values()
-    ):
-        raise SwathError(
-            f"The collection '{to}' is not for statistics of '{collection}' in '{layer}'. "
-            "Choose another for --to."
-        )
-    region, period = Region.parse(settings.bbox, settings.bbox_crs), Period.parse(settings.datetime)
+    current = outputs.stored(
+        catalog,
+        to,
+        f"statistics of '{collection}' in '{layer}'",
+        lambda item: item.properties.get("swath:zonal_of") == [collection, layer],
+    )
+    region, period = settings.region, settings.period
     scenes = open_all(catalog, collection, "raster", period=period)
-    if not (layers := [it for it in open_labels(catalog, layer) if it.features]):
-        raise SwathError(
-            f"'{layer}' holds rasters, and this needs polygons. Ingest a layer of them."
-        )
+    layers = open_polygons(catalog, layer)
     known = dict.fromkeys(name for scene in scenes for name in _offered([scene]))
     if missing := [name for name in settings.bands or () if name not in known]:
         raise SwathError(
@@ -76,6 +71,14 @@ def plan(catalog: Catalog, collection: str, layer: str, to: str, settings: optio
         it for name, it in current.items() if name not in planned and it.datetime in period
     ]
     return result
+
+
+def open_polygons(catalog: Catalog, layer: str) -> list[Labels]:
+    if not (layers := [it for it in open_labels(catalog, layer) if it.features]):
+        raise SwathError(
+            f"'{layer}' holds rasters, and this needs polygons. Ingest a layer of them."
+        )
+    return layers
 
 
 def _offered(scenes: Sequence[Raster]) -> list[str]:
@@ -182,7 +185,7 @@ class _Day:
             sums[:, 3, numbers] = np.fmin(sums[:, 3, numbers], own[:, 3])
             sums[:, 4, numbers] = np.fmax(sums[:, 4, numbers], own[:, 4])
         wanted = sizes > 0
-        if region := Region.parse(self.settings.bbox, self.settings.bbox_crs):
+        if region := self.settings.region:
             wanted &= stored.meeting(index.geometries, region.footprint)
         rows = np.flatnonzero(wanted)
         count, total, squares, least, greatest = np.moveaxis(sums[..., rows], 1, 0).reshape(5, -1)

@@ -67,7 +67,7 @@ class PhotoFile:
 
 def probe(path: Path, settings: options.Ingest, known: Mapping[str, str]) -> PhotoFile:
     picture, shot = pixels.inspect(path)
-    region = Region.parse(settings.bbox, settings.bbox_crs)
+    region = settings.region
     return PhotoFile(
         Source.identify(path, [path], known),
         picture,

@@ -21,7 +21,6 @@ from swath.sources.rasters.gdal import Dataset
 from swath.sources.web import Remote
 from swath.store.bands import Band, Category
 from swath.store.bands import colours as colours_for
-from swath.store.footprint import Region
 from swath.store.geozarr import SHARD
 from swath.store.grids import Window
 from swath_catalog.errors import SwathError
@@ -37,9 +36,7 @@ def probe(
     with gdal.opened(where) as file:
         _check(file)
         placement = placing.of(file, _crs_beside(origin) or settings.assume_crs)
-        if not (
-            extent := placing.cut(placement.grid, Region.parse(settings.bbox, settings.bbox_crs))
-        ):
+        if not (extent := placing.cut(placement.grid, settings.region)):
             return []
         window = placement.window_of(extent) or placement.whole
         limits.check_file(file, window, origin)

@@ -29,10 +29,9 @@ from swath.sources.rasters.file import RasterFile
 from swath.sources.rasters.gdal import Block
 from swath.sources.rasters.placing import Placement
 from swath.store.bands import Band
-from swath.store.footprint import Region, grid_footprint
+from swath.store.footprint import grid_footprint
 from swath.store.grids import Array, Window
 from swath_catalog.errors import SwathError
-from swath_catalog.times import Period
 
 _library = threading.Lock()  # it is not thread-safe
 
@@ -135,7 +134,7 @@ def _of_variable(
     limits.check_steps(len(moments))
     grid, flipped = cf.grid(file, variable, *axes, settings.assume_crs)
     grid_footprint(grid)  # fails where the grid has no place on Earth
-    if not (extent := placing.cut(grid, Region.parse(settings.bbox, settings.bbox_crs))):
+    if not (extent := placing.cut(grid, settings.region)):
         return []
     template, also_missing = _template(variable)
     depth = variable.size // (grid.height * grid.width) * np.dtype(template.dtype).itemsize
@@ -160,7 +159,7 @@ def _of_variable(
         ]
     found = []
     for step, dating in enumerate(datings):
-        if clock and dating.start not in Period.parse(settings.datetime):
+        if clock and dating.start not in settings.period:
             continue
         places = {
             step * len(layers) + number: {clock or "": step}

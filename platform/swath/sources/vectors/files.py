@@ -22,7 +22,6 @@ from swath.sources.vectors.tables import Table
 from swath.store import features
 from swath.store.classes import LAST_CODE
 from swath.store.features import WHEN
-from swath.store.footprint import Region
 from swath.store.labels import Validity
 from swath_catalog.errors import SwathError
 from swath_catalog.item import fingerprint
@@ -80,7 +79,7 @@ def layers_of(file: VectorFile) -> tuple[list[Layer], list[str]]:
         when, dating = _when(file, table, notes)
         days = dating.start.date(), (dating.end or dating.start).date()
         crs = layers.crs_of(table, settings.assume_crs)
-        region = Region.parse(settings.bbox, settings.bbox_crs)
+        region = settings.region
         default = Validity.of(validity(dating), *days)
         zero = settings.class_names.get(0)
         found.append(Layer(table, crs, field, when, dating, default, region, zero))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from swath import options, progress
+from swath import options
 from swath.nets import classifier, device, metrics, training
 from swath.nets.classifier import Classifier
 from swath.nets.patches import PatchTask
@@ -63,20 +63,12 @@ class Fitting:
         if self.settings.from_model:
             recipe = replace(recipe, learning_rate=models.FINE_TUNING * recipe.learning_rate)
         title = "Training on all samples" if self.fields else "Training"
-        with training.seeded(self.settings.seed), progress.bar(title, epochs * task.steps) as step:
-            net, where = self.start(), device.pick()
+        state = self.kept.slot("last" if self.fields else "first")
+        with training.seeded(self.settings.seed):
             # Choosing an epoch by the validation score would flatter that score.
-            history = training.fit(
-                net,
-                task,
-                epochs=epochs,
-                device=where,
-                recipe=recipe,
-                on_step=step,
-                best=False,
-                checkpoint=self.kept.slot("last" if self.fields else "first"),
+            history = models.fit(
+                net := self.start(), task, epochs, recipe, state, title=title, best=False
             )
-        models.check_converged(history)
         self.fields.setdefault("swath:history", [[epoch.loss, epoch.score] for epoch in history])
         return net
 

@@ -27,7 +27,6 @@ from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Input, Item, Json, Key, fingerprint
 from swath_catalog.places import Place
-from swath_catalog.times import Period
 
 _VERSION = 2
 _FEW = 20  # samples, below which a class is hardly learnt
@@ -45,13 +44,10 @@ class Lesson:
     current: Item | None
 
     @property
-    def is_done(self) -> bool:
-        if not self.current:
-            return False
-        # The tiles that read their neighbours last time would do so again on the same scenes.
-        names = self.current.properties.get("swath:borrowing", ())
-        inputs = self._inputs({tile for tile, _ in self.labelled if tile.name in names})
-        return self.current.fingerprint == self._fingerprint(inputs)
+    def fingerprint(self) -> str:
+        """The tiles that read their neighbours last time would do so again on the same scenes."""
+        names = self.current.properties.get("swath:borrowing", ()) if self.current else ()
+        return self._fingerprint(self._inputs({it for it, _ in self.labelled if it.name in names}))
 
     def train(self) -> Change:
         legend = Legend.of(it for _, held in self.labelled for it in held)
@@ -139,7 +135,7 @@ class Lesson:
 
     def _item(self, properties: Json, files: Json, borrowing: set[Tile]) -> Item:
         used, spec = [tile for tile, _ in self.labelled], self.spec
-        period, sar = Period.parse(self.settings.datetime), self.settings.sar
+        period, sar = self.settings.period, self.settings.sar
         inputs = self._inputs(borrowing)
         return models.item(
             self.key,

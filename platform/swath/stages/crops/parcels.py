@@ -13,21 +13,20 @@ import shapely
 
 from swath import options, progress
 from swath.jobs import Job, Plan
+from swath.stages import outputs, zonal
 from swath.stages.crops.reference import season_of
 from swath.stages.seasons import Season
 from swath.store import assets, features, threads, zones
 from swath.store.features import GEOMETRY
-from swath.store.footprint import Region
 from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
-from swath.store.labels import Labels, Legend, Validity, open_labels
+from swath.store.labels import Labels, Legend, Validity
 from swath.store.raster import Raster, open_all
 from swath_catalog.catalog import Catalog
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
-from swath_catalog.item import EVALUATIONS, MODELS, Input, Item, Key, check_name, fingerprint
+from swath_catalog.item import Input, Item, Key, fingerprint
 from swath_catalog.places import Place
-from swath_catalog.times import Period
 
 _VERSION = 1
 _ADDED = pa.schema(
@@ -43,19 +42,14 @@ _ADDED = pa.schema(
 
 
 def plan(catalog: Catalog, output: str, layer: str, to: str, settings: options.Selection) -> Plan:
-    current = {item.id: item for item in catalog.current(check_name(to))}
-    if to in (MODELS, EVALUATIONS) or any(
-        item.properties.get("swath:parcels_of") != [output, layer] for item in current.values()
-    ):
-        raise SwathError(
-            f"The collection '{to}' is not for the parcels of '{layer}' in '{output}'. "
-            "Choose another for --to."
-        )
-    maps = open_all(catalog, output, "map", period=Period.parse(settings.datetime))
-    if not (layers := [it for it in open_labels(catalog, layer) if it.features]):
-        raise SwathError(
-            f"'{layer}' holds rasters, and this needs polygons. Ingest a layer of them."
-        )
+    current = outputs.stored(
+        catalog,
+        to,
+        f"the parcels of '{layer}' in '{output}'",
+        lambda item: item.properties.get("swath:parcels_of") == [output, layer],
+    )
+    maps = open_all(catalog, output, "map", period=settings.period)
+    layers = zonal.open_polygons(catalog, layer)
     result, planned = Plan(), set()
     for season in sorted(set(map(season_of, maps))):
         if not (held := season.holding(layers)):
@@ -156,7 +150,7 @@ class _Parcels:
                 features.holding(table, lambda *row: self.season.has(Validity(*row)))
             )
         shapes = shapely.from_wkb(table[GEOMETRY].to_numpy())
-        if region := Region.parse(self.settings.bbox, self.settings.bbox_crs):
+        if region := self.settings.region:
             inside = self.parcels.features.meeting(shapes, region.footprint)
             table, shapes = table.filter(inside), shapes[inside]
         tasks = [(it, window) for it in self.maps for window in Window.of(it.grid).split(SHARD)]

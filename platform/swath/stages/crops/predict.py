@@ -2,44 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import shapely
 
 from swath import options
 from swath.jobs import Plan
-from swath.stages import imagery, tiles, units
+from swath.stages import imagery, outputs, tiles, units
 from swath.stages.crops import fitness
 from swath.stages.crops.mapping import Mapping
 from swath.stages.crops.spec import Spec
 from swath.stages.seasons import Season
 from swath.store import grids
-from swath.store.footprint import Region
 from swath.store.raster import open_all, with_any
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
-from swath_catalog.times import Period
+from swath_catalog.item import Item
 
 
 def plan(
-    catalog: Catalog, model: Item, collection: str, to: str, selection: options.Predict
+    catalog: Catalog, model: Item, collection: str, to: str, settings: options.Predict
 ) -> Plan:
-    current = catalog.current(check_name(to))
-    if to in (MODELS, EVALUATIONS) or any(item.kind != "map" for item in current):
-        raise SwathError(f"The collection '{to}' is not for maps. Choose another for --to.")
-    selection.refuse(f"The model '{model.id}' maps crops", "days", "trust_mask")
+    stored = outputs.stored(catalog, to, "maps", lambda item: item.kind == "map")
+    settings.refuse(f"The model '{model.id}' maps crops", "days", "trust_mask")
     spec = Spec.of(model)
-    period = Period.parse(selection.datetime)
+    region, period = settings.region, settings.period
     scenes = open_all(catalog, collection, "raster", period=period)
     units.require_bands(scenes, spec.bands, model.id)
     scenes = with_any(scenes, spec.bands)
     cycle = spec.cycle.fitted_to([scene.item.datetime.date() for scene in scenes])
     candidates = tiles.group(scenes, spec.bands, cycle)
-    region = Region.parse(selection.bbox, selection.bbox_crs)
     radar, notes = imagery.sar_for(
-        catalog, selection.sar, spec.sar_bands, model.id, needed=spec.fixed
+        catalog, settings.sar, spec.sar_bands, model.id, needed=spec.fixed
     )
     for tile in candidates:
         tile.take_radar(radar, period)
@@ -54,11 +49,10 @@ def plan(
         raise SwathError(refusals[0] if refusals else nothing)
     for tile in chosen:
         fitness.check(tile, spec, model.id)
-    stored = {item.id: item for item in current}
-    mappings = [Mapping(catalog.root, to, model, tile, selection) for tile in chosen]
+    mappings = [Mapping(catalog.root, to, model, tile, settings) for tile in chosen]
     result = Plan(
         notes=notes + refusals,
-        retire=_displaced(current, mappings),
+        retire=_displaced(stored.values(), mappings),
         review=partial(_review, radar=bool(radar)),
     )
     for mapping in mappings:
@@ -84,7 +78,7 @@ def _review(items: Sequence[Item], *, radar: bool) -> list[str]:
     return notes
 
 
-def _displaced(current: Sequence[Item], mappings: Sequence[Mapping]) -> list[Item]:
+def _displaced(current: Iterable[Item], mappings: Sequence[Mapping]) -> list[Item]:
     """Older maps whose ground the new ones take over. No hectare may stand in two maps."""
     planned = {mapping.id for mapping in mappings}
     displaced = []

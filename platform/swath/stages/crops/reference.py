@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import shapely
 
 from swath import options
 from swath.stages.seasons import Season
@@ -19,17 +21,15 @@ from swath.store.raster import Raster, open_all
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Json
-from swath_catalog.places import Place
-from swath_catalog.times import Period
 
 
 def season_of(found: Raster) -> Season:
     return Season.from_json(found.item.properties["swath:season"])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reference:
-    root: Place
+    maps: dict[Raster, Labels]
     held: dict[Raster, list[Labels]]  # for every selected map of a season that has any
     legend: Legend  # in the maps' codes
     region: Region | None
@@ -39,11 +39,7 @@ class Reference:
     def open(
         cls, catalog: Catalog, output: str, truth: str, settings: options.Evaluate
     ) -> Reference:
-        region, period = (
-            Region.parse(settings.bbox, settings.bbox_crs),
-            Period.parse(settings.datetime),
-        )
-        maps = open_all(catalog, output, "map", region=region, period=period)
+        maps = open_all(catalog, output, "map", region=settings.region, period=settings.period)
         labels = open_labels(catalog, truth)
         held = {
             found: season_of(found).holding(
@@ -57,9 +53,9 @@ class Reference:
                 f"Compare `swath show {truth}` with `swath show {output}`."
             )
         held = {found: held[found] for found in maps if season_of(found) in seasons}
-        mapped = [Labels.open(catalog.root, found.item) for found in held]
-        legend = _legend(mapped, [it for some in held.values() for it in some])
-        return cls(catalog.root, held, legend, region, settings.ignore)
+        mapped = {found: Labels.open(catalog.root, found.item) for found in held}
+        legend = _legend(list(mapped.values()), [it for some in held.values() for it in some])
+        return cls(mapped, held, legend, settings.region, settings.ignore)
 
     @property
     def shards(self) -> list[tuple[Raster, Window]]:
@@ -68,13 +64,22 @@ class Reference:
     def read(self, found: Raster, window: Window) -> tuple[Array, Array]:
         """The true and the mapped class as indices; -1 where there is none, or beyond the box."""
         grid = grids.subgrid(found.grid, window)
+        mapped = self._indices[self.legend.burn([self.maps[found]], grid)]
+        if self.region:
+            mapped[~grids.burn(self._boxes[found], window)] = -1
+        truth = self.legend.burn(self.held[found], grid, season_of(found).has, self.ignore)
+        return np.where(mapped < 0, mapped, self._indices[truth]), mapped
+
+    @cached_property
+    def _indices(self) -> Array:
+        """By class code."""
         indices = np.full(1 << 16, -1, np.int16)
         indices[[it.value for it in self.legend.classes]] = range(len(self.legend.classes))
-        mapped = indices[self.legend.burn([Labels.open(self.root, found.item)], grid)]
-        if self.region:
-            mapped[~grids.burn(self.region.on(found.grid), window)] = -1
-        truth = self.legend.burn(self.held[found], grid, season_of(found).has, self.ignore)
-        return np.where(mapped < 0, mapped, indices[truth]), mapped
+        return indices
+
+    @cached_property
+    def _boxes(self) -> dict[Raster, shapely.Geometry]:
+        return {it: self.region.on(it.grid) for it in self.maps} if self.region else {}
 
     @property
     def split(self) -> str:

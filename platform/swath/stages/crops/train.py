@@ -10,7 +10,7 @@ from datetime import date
 import numpy as np
 
 from swath import options
-from swath.jobs import Job, Plan
+from swath.jobs import Plan
 from swath.stages import imagery, models, tiles, units
 from swath.stages.crops import fitness
 from swath.stages.crops.lesson import Lesson, review
@@ -19,13 +19,12 @@ from swath.stages.crops.spec import Spec
 from swath.stages.seasons import Cycle
 from swath.stages.tiles import Tile
 from swath.store import grids
-from swath.store.footprint import Region, grid_footprint
+from swath.store.footprint import grid_footprint
 from swath.store.labels import Labels, Validity, open_labels
 from swath.store.raster import Raster, open_all, with_any
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import MODELS, Item, Json, Key, check_name
-from swath_catalog.times import Period
+from swath_catalog.item import MODELS, Item, Json, Key
 
 _MOST_DATES = 72  # in the calendar
 
@@ -33,14 +32,13 @@ _MOST_DATES = 72  # in the calendar
 def plan(
     catalog: Catalog, collection: str, name: str, settings: options.TrainCrops, *, retrain: bool
 ) -> Plan:
-    key = Key(MODELS, check_name(name, "model"))
+    key, current = Key(MODELS, name), models.current(catalog, name)
     base = _base(catalog, name, settings)
     shape = base.properties["swath:network"] if base else settings.shape
     parameters = settings.model_dump(mode="json") | shape | {"collection": collection}
-    current = next(iter(catalog.current(MODELS, [name])), None)
     if not retrain and (kept := models.kept(catalog, current, parameters)):
         return kept
-    period = Period.parse(settings.datetime)
+    period = settings.period
     scenes = open_all(catalog, collection, "raster", period=period)
     truth = open_labels(catalog, settings.labels)
     if base:
@@ -66,9 +64,7 @@ def plan(
         used = [tile for tile, _ in labelled]
         spec = _spec(used, shape, bands, _radar(catalog, used, settings), cycle)
     lesson = Lesson(catalog.root, key, spec, labelled, settings, parameters, base, current)
-    if lesson.is_done:
-        return Plan(unchanged=[current] if current else [], review=review)
-    return Plan([Job(name, lesson.train, exclusive=True, network=True, vital=True)], review=review)
+    return models.plan(lesson, review=review)
 
 
 def _base(catalog: Catalog, name: str, settings: options.TrainCrops) -> Item | None:
@@ -102,8 +98,7 @@ def _labelled(
     settings: options.TrainCrops,
 ) -> Labelled:
     labelled = []
-    region = Region.parse(settings.bbox, settings.bbox_crs)
-    for tile in tiles.assign(tiles.group(scenes, bands, cycle), region):
+    for tile in tiles.assign(tiles.group(scenes, bands, cycle), settings.region):
         ground = grid_footprint(tile.grid, tile.owned)
         if held := tile.season.holding(it for it in truth if (it.item.geometry & ground).area):
             labelled.append((tile, held))
@@ -123,7 +118,7 @@ def _radar(catalog: Catalog, used: Sequence[Tile], settings: options.TrainCrops)
         return ()
     passes = imagery.sar(catalog, settings.sar)
     for tile in used:
-        tile.take_radar(passes, Period.parse(settings.datetime))
+        tile.take_radar(passes, settings.period)
     if not (passes := [it for tile in used for it in tile.radar]):
         raise SwathError(
             f"No SAR of '{settings.sar}' lies on the labelled scenes in their seasons. Compare "

@@ -18,19 +18,18 @@ from swath.stages.report import Picture
 from swath.store import selection
 from swath.store.bands import Category
 from swath.store.classes import class_key
-from swath.store.footprint import Region
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
-from swath_catalog.times import Period
 
 _SHOWN = 24  # mistakes in the report
 
 
 def plan(catalog: Catalog, output: str, truth: str, settings: options.Evaluate) -> Plan:
     settings.refuse(f"'{output}' holds diagnoses", "probability_sample", "ignore")
-    region, period = Region.parse(settings.bbox, settings.bbox_crs), Period.parse(settings.datetime)
-    found = selection.select(catalog, output, "diagnosis", region=region, period=period)
+    found = selection.select(
+        catalog, output, "diagnosis", region=settings.region, period=settings.period
+    )
     photos = selection.select(catalog, truth, "photo")
     labelled = {subsets.content(it): it for it in photos if "swath:label" in it.properties}
     every = [(it, photo) for it in found if (photo := labelled.get(it.properties["swath:photo"]))]

@@ -26,6 +26,7 @@ from swath_catalog.item import Input, Item, Json, Key, fingerprint
 from swath_catalog.places import Place
 
 _VERSION = 1
+_FEW = 20  # photos, below which a class is hardly learnt
 _RATE = 1.5e-3
 _TURNS = 3  # of each photo, for a model that has learnt from turned ones
 _FINISHING = 0.25  # of the epochs, added with the validation photos
@@ -213,3 +214,7 @@ class Lesson:
             * max(it.quantile(0.99).item() for it in distances if len(it)),
             "swath:needs_colour": coloured.float().mean().item() > 0.95,
         }
+
+
+def review(items: Sequence[Item]) -> list[str]:
+    return models.review(items[0], "photo", 1, _FEW)

@@ -9,16 +9,13 @@ from functools import cached_property, partial
 from swath import options, progress
 from swath.jobs import Job, PartialError, Plan, SourceError, first_few
 from swath.nets.photos import PhotoClassifier
-from swath.stages import models
+from swath.stages import models, outputs
 from swath.stages.leaves import backbones, subsets
 from swath.store import assets, selection
-from swath.store.footprint import Region
 from swath_catalog.catalog import Catalog
 from swath_catalog.commit import Change
-from swath_catalog.errors import SwathError
-from swath_catalog.item import EVALUATIONS, MODELS, Input, Item, Json, Key, check_name, fingerprint
+from swath_catalog.item import Input, Item, Json, Key, fingerprint
 from swath_catalog.places import Place
-from swath_catalog.times import Period
 
 UNCERTAIN = "uncertain"
 _VERSION = 1
@@ -31,11 +28,10 @@ def plan(
 ) -> Plan:
     backbones.require()
     settings.refuse(f"The model '{model.id}' classifies photos", "sar", "days", "trust_mask")
-    stored = {item.id: item for item in catalog.current(check_name(to))}
-    if to in (MODELS, EVALUATIONS) or any(item.kind != "diagnosis" for item in stored.values()):
-        raise SwathError(f"The collection '{to}' is not for diagnoses. Choose another for --to.")
-    region, period = Region.parse(settings.bbox, settings.bbox_crs), Period.parse(settings.datetime)
-    photos = selection.select(catalog, collection, "photo", region=region, period=period)
+    stored = outputs.stored(catalog, to, "diagnoses", lambda item: item.kind == "diagnosis")
+    photos = selection.select(
+        catalog, collection, "photo", region=settings.region, period=settings.period
+    )
     present = {item.id for item in catalog.current(collection)}
     gone = (item for item in stored.values() if item.id not in present)
     result = Plan(

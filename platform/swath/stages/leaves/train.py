@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from swath import options
-from swath.jobs import Job, Plan
+from swath.jobs import Plan
 from swath.stages import models
 from swath.stages.leaves import backbones, subsets
 from swath.store import assets, selection
-from swath.store.footprint import Region
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import MODELS, Item, Key, check_name
-from swath_catalog.times import Period
-
-_FEW = 20  # photos, below which a class is hardly learnt
+from swath_catalog.item import MODELS, Key
 
 
 def plan(
     catalog: Catalog, collection: str, name: str, settings: options.TrainLeaves, *, retrain: bool
 ) -> Plan:
     backbones.require()
-    from swath.stages.leaves.lesson import Lesson
+    from swath.stages.leaves.lesson import Lesson, review
 
-    key = Key(MODELS, check_name(name, "model"))
+    key, current = Key(MODELS, name), models.current(catalog, name)
     file = backbones.weights_file(settings.weights)
     if base := models.base(catalog, name, settings.from_model, "leaves"):
         shape = base.properties["swath:network"]
@@ -41,11 +35,11 @@ def plan(
     parameters = (
         settings.model_dump(mode="json") | shape | {"collection": collection, "weights": start}
     )
-    current = next(iter(catalog.current(MODELS, [name])), None)
     if not retrain and (kept := models.kept(catalog, current, parameters)):
         return kept
-    region, period = Region.parse(settings.bbox, settings.bbox_crs), Period.parse(settings.datetime)
-    photos = selection.select(catalog, collection, "photo", region=region, period=period)
+    photos = selection.select(
+        catalog, collection, "photo", region=settings.region, period=settings.period
+    )
     labelled = [photo for photo in photos if "swath:label" in photo.properties]
     parts = subsets.split(labelled, settings.fraction, settings.seed)
     if len(found := subsets.names(it.properties["swath:label"] for it in parts["train"])) < 2:
@@ -63,14 +57,4 @@ def plan(
             f"{name} -c {collection} --to OUTPUT` and `swath evaluate OUTPUT --truth {collection}`."
         )
     lesson = Lesson(catalog.root, key, photos, parts, settings, parameters, base, current)
-    if current and current.fingerprint == lesson.fingerprint:
-        return Plan(unchanged=[current], notes=notes, review=_review)
-    return Plan(
-        [Job(name, lesson.train, exclusive=True, network=True, vital=True)],
-        notes=notes,
-        review=_review,
-    )
-
-
-def _review(items: Sequence[Item]) -> list[str]:
-    return models.review(items[0], "photo", 1, _FEW)
+    return models.plan(lesson, notes, review)

@@ -16,14 +16,13 @@ from swath.store.points import Cloud, region_for, region_of
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
-from swath_catalog.times import Period
 
 
 def select(
     catalog: Catalog, collection: str, settings: options.Selection
 ) -> tuple[list[Cloud], Region | None]:
     """Those with points in the box, and the box."""
-    region, period = region_of(settings.bbox, settings.bbox_crs), Period.parse(settings.datetime)
+    region, period = region_of(settings.bbox, settings.bbox_crs), settings.period
     items = selection.select(catalog, collection, "points", period=period)
     near = point_stream.near(catalog.root, items, region)
     if not (found := [cloud for cloud in near if _reaches(cloud, region)]):

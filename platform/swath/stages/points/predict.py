@@ -9,6 +9,7 @@ import numpy as np
 
 from swath import options
 from swath.jobs import Plan
+from swath.stages import outputs
 from swath.stages.points import clouds
 from swath.stages.points.segmenting import CONFIDENCE, Segmenter, Twin
 from swath.stages.points.spec import Spec
@@ -17,7 +18,7 @@ from swath.store.footprint import Region
 from swath.store.points import region_for
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
+from swath_catalog.item import Item
 
 _SPARSER = 10  # times: a cloud that the model's training has not prepared it for
 
@@ -26,13 +27,12 @@ def plan(
     catalog: Catalog, model: Item, collection: str, to: str, settings: options.Predict
 ) -> Plan:
     settings.refuse(f"The model '{model.id}' segments clouds", "sar", "days", "trust_mask")
-    stored = {item.id: item for item in catalog.current(check_name(to))}
-    if to in (MODELS, EVALUATIONS, collection) or not all(
-        "swath:scheme" in item.properties for item in stored.values()
-    ):
-        raise SwathError(
-            f"The collection '{to}' is not for segmented clouds. Choose another for --to."
-        )
+    stored = outputs.stored(
+        catalog,
+        to,
+        "segmented clouds",
+        lambda item: to != collection and "swath:scheme" in item.properties,
+    )
     selected, region = clouds.select(catalog, collection, settings)
     spec, items = Spec.of(model), [cloud.item for cloud in selected]
     among = [item for item in catalog.current(collection) if item.kind == "points"]

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from swath import options
-from swath.jobs import Job, Plan
+from swath.jobs import Plan
 from swath.stages import models
 from swath.stages.points import clouds, schemes
 from swath.stages.points.lesson import Lesson, review
 from swath.stages.points.schemes import Scheme
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import MODELS, Key, check_name
+from swath_catalog.item import MODELS, Key
 
 
 def plan(
     catalog: Catalog, collection: str, name: str, settings: options.TrainPoints, *, retrain: bool
 ) -> Plan:
-    key = Key(MODELS, check_name(name, "model"))
+    key, current = Key(MODELS, name), models.current(catalog, name)
     base = models.base(catalog, name, settings.from_model, "points")
     if base:
         given = settings.model_dump(include={"arch", "sampling", "voxel"}, exclude_none=True)
@@ -28,7 +28,6 @@ def plan(
         "classes": scheme and scheme.to_json(),
         "arch": settings.arch or (base.properties["mlm:architecture"] if base else "compact"),
     }
-    current = next(iter(catalog.current(MODELS, [name])), None)
     if not retrain and (kept := models.kept(catalog, current, parameters)):
         return kept
     selected, region = clouds.select(catalog, collection, settings)
@@ -48,10 +47,4 @@ def plan(
     lesson = Lesson(
         catalog.root, key, labelled, others, region, scheme, settings, parameters, base, current
     )
-    if current and current.fingerprint == lesson.fingerprint:
-        return Plan(unchanged=[current], notes=notes, review=review)
-    return Plan(
-        [Job(name, lesson.train, exclusive=True, network=True, vital=True)],
-        notes=notes,
-        review=review,
-    )
+    return models.plan(lesson, notes, review)

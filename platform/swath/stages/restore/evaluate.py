@@ -24,7 +24,6 @@ from swath.store.raster import Raster, inputs_of, open_all
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.item import MODELS, Item
-from swath_catalog.times import Period
 
 _BLOCK = 1024
 _SHOWN = 256  # pixels a side, of an example
@@ -33,13 +32,9 @@ Pairs = Sequence[tuple[Raster, Sequence[Raster]]]
 
 
 def plan(catalog: Catalog, output: str, truth: str, settings: options.Evaluate) -> Plan:
-    if settings.ignore or settings.probability_sample:
-        option = "ignore" if settings.ignore else "probability-sample"
-        raise SwathError(f"'{output}' holds restored scenes, and --{option} is for maps.")
-    region = Region.parse(settings.bbox, settings.bbox_crs)
-    found = open_all(
-        catalog, output, "raster", region=region, period=Period.parse(settings.datetime)
-    )
+    settings.refuse(f"'{output}' holds restored scenes", "probability_sample", "ignore")
+    region = settings.region
+    found = open_all(catalog, output, "raster", region=region, period=settings.period)
     finder = scenes.Finder(scenes.optical(catalog, truth))
     pairs = [(it, same) for it in found if FILLED in it.layers and (same := finder.near(it, 0))]
     if not pairs:

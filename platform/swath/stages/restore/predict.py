@@ -8,17 +8,15 @@ from functools import partial
 from operator import itemgetter
 
 from swath import options
-from swath.jobs import Plan
-from swath.stages import imagery, units
+from swath.jobs import Plan, first_few
+from swath.stages import imagery, outputs, units
 from swath.stages.restore import scenes
 from swath.stages.restore.restoring import Restoring
 from swath.stages.restore.spec import Spec
-from swath.store.footprint import Region
 from swath.store.raster import Raster, with_any
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import EVALUATIONS, MODELS, Item, Json, check_name
-from swath_catalog.times import Period
+from swath_catalog.item import Item, Json
 
 # Of the smaller scene. Adjoining tiles overlap by less, and would only outdate each other.
 _OVERLAP = 0.2
@@ -27,19 +25,15 @@ _OVERLAP = 0.2
 def plan(
     catalog: Catalog, model: Item, collection: str, to: str, settings: options.Predict
 ) -> Plan:
-    stored = {item.id: item for item in catalog.current(check_name(to))}
-    sources = {name: _source(item) for name, item in stored.items()}
-    if to in (MODELS, EVALUATIONS) or any(
-        not source or source[0] != collection for source in sources.values()
-    ):
-        raise SwathError(
-            f"The collection '{to}' is not for restored scenes of '{collection}'. "
-            "Choose another for --to."
-        )
+    stored = outputs.stored(
+        catalog,
+        to,
+        f"restored scenes of '{collection}'",
+        lambda item: _source(item)[0] == collection,
+    )
     spec = Spec.of(model)
     spec = replace(spec, days=settings.days or spec.days)
-    region = Region.parse(settings.bbox, settings.bbox_crs)
-    selected = scenes.optical(catalog, collection, region, Period.parse(settings.datetime))
+    selected = scenes.optical(catalog, collection, settings.region, settings.period)
     chosen, notes = _fit(selected, spec, model.id)
     everything = scenes.optical(catalog, collection)
     gan = spec.arch != "fusion"
@@ -51,7 +45,7 @@ def plan(
             raise scenes.unpaired(chosen, radar, spec.sar_days)
         notes.append(str(scenes.unpaired(chosen, radar, spec.sar_days)))
     present = {scene.item.id for scene in everything}
-    gone = [stored[name] for name, source in sources.items() if source and source[1] not in present]
+    gone = [item for item in stored.values() if _source(item)[1] not in present]
     result = Plan(
         notes=notes,
         retire=gone,
@@ -94,11 +88,11 @@ def _review(items: Sequence[Item], *, radar: bool, gan: bool) -> list[str]:
     named = {
         what: [it.id for it in items if check(it.properties)] for what, check in checks.items()
     }
-    return [f"{what}: {_some(names)}." for what, names in named.items() if names]
+    return [f"{what}: {first_few(names)}." for what, names in named.items() if names]
 
 
-def _source(item: Item) -> tuple[str, str] | None:
-    return next((read[:2] for read in item.inputs if read.role == "scene"), None)
+def _source(item: Item) -> tuple[str, str]:
+    return next((read[:2] for read in item.inputs if read.role == "scene"), ("", ""))
 
 
 def _fit(selected: Sequence[Raster], spec: Spec, model: str) -> tuple[list[Raster], list[str]]:
@@ -107,21 +101,17 @@ def _fit(selected: Sequence[Raster], spec: Spec, model: str) -> tuple[list[Raste
     chosen = with_any(selected, spec.bands)
     notes = []
     if unfit := [scene.item.id for scene in selected if scene not in chosen]:
-        notes.append(f"Left out for lack of the model's bands: {_some(unfit)}.")
+        notes.append(f"Left out for lack of the model's bands: {first_few(unfit)}.")
     if bare := [scene for scene in chosen if not scene.having("cloud") and not spec.assume_clear]:
         if not (chosen := [scene for scene in chosen if scene not in bare]):
             raise SwathError(
                 f"The selected scenes of '{bare[0].item.collection}' have no cloud mask, so "
                 f"nothing tells what to fill. {scenes.NO_MASK}"
             )
-        notes.append(f"Left out for lack of a cloud mask: {_some([s.item.id for s in bare])}.")
+        notes.append(f"Left out for lack of a cloud mask: {first_few([s.item.id for s in bare])}.")
     known = {layer.band.name: 0 for scene in chosen for layer in scene.having("data")}
     if others := [name for name in known if name not in spec.bands]:
         notes.append(f"The model '{model}' does not know {', '.join(others)}, which are left out.")
     for grid, scene in {scene.grid_of(spec.bands): scene for scene in chosen}.items():
         units.check_resolution(scene, grid, spec.resolution, model)
     return chosen, notes
-
-
-def _some(names: Sequence[str]) -> str:
-    return names[0] + (f" and {len(names) - 1} more" if names[1:] else "")

@@ -9,32 +9,31 @@ import shapely
 
 from swath import options
 from swath.jobs import Job, Plan
-from swath.stages import surveys
+from swath.stages import outputs, surveys
 from swath.stages.terrain import surfaces
 from swath.stages.terrain.sheet import Lattice, Sheet, ground_codes
 from swath.store import selection
-from swath.store.footprint import Region, grid_footprint
+from swath.store.footprint import grid_footprint
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
-from swath_catalog.times import Period
+from swath_catalog.item import Item
 
 _MOST_PIXELS = 10**10
 _LABELS = re.compile(r"(?!^classification$)class|label", re.IGNORECASE)
 
 
 def plan(catalog: Catalog, collection: str, to: str, settings: options.Terrain) -> Plan:
-    stored = {item.id: item for item in catalog.current(check_name(to))}
-    if to in (MODELS, EVALUATIONS, collection) or not all(
-        item.inputs and (item.inputs[0].role, item.inputs[0].collection) == ("points", collection)
-        for item in stored.values()
-    ):
-        raise SwathError(
-            f"The collection '{to}' is not for the terrain of '{collection}'. "
-            "Choose another for --to."
-        )
-    region, period = Region.parse(settings.bbox, settings.bbox_crs), Period.parse(settings.datetime)
-    chosen = selection.select(catalog, collection, "points", region=region, period=period)
+    stored = outputs.stored(
+        catalog,
+        to,
+        f"the terrain of '{collection}'",
+        lambda item: any(
+            (it.role, it.collection) == ("points", collection) for it in item.inputs[:1]
+        ),
+    )
+    chosen = selection.select(
+        catalog, collection, "points", region=settings.region, period=settings.period
+    )
     reasons = {item.id: why for item in chosen if (why := _unfit(item, settings))}
     notes = [f"No terrain for {collection}/{name}: {why}" for name, why in reasons.items()]
     if len(reasons) == len(chosen):
