@@ -5,6 +5,7 @@ import pyproj
 import pytest
 import shapely
 
+from swath.stages.crops.mapping import Mapping
 from swath_catalog.errors import SwathError
 from tests import make
 
@@ -207,3 +208,30 @@ def test_maps_of_boxes_may_stand_side_by_side_but_not_overlap(farm):
         predict(0, 310)
     assert len(farm.predict("cnn", "scenes", to="out").retired) == 2
     assert hectares(farm, "out") == pytest.approx(42)
+
+
+@pytest.mark.parametrize("cut", [False, True], ids=["by one map", "by two"])
+def test_a_map_stays_until_all_that_displace_it_are_made(farm, tmp_path, monkeypatch, cut):
+    def ingest(name, shift):
+        folder = make.season(tmp_path / name, transform=make.grid(make.LEFT + shift))
+        return farm.ingest(folder, "drift", scale=0.0001).items
+
+    earlier = ingest("old", 0)
+    (old,) = farm.predict("cnn", "drift", to="out").items
+    for item in earlier:
+        farm.remove(str(item.key))
+    ingest("west", -300), ingest("east", 400 if cut else 5000)
+    made = Mapping._make
+
+    def failing(mapping, current):
+        if mapping.grid.affine.c < make.LEFT:
+            raise SwathError("A shard is missing.")
+        return made(mapping, current)
+
+    with monkeypatch.context() as patch, pytest.raises(SwathError, match="shard is missing"):
+        patch.setattr(Mapping, "_make", failing)
+        farm.predict("cnn", "drift", to="out")
+    assert old.id in {it.id for it in farm.search("out")}
+    assert hectares(farm, "out") == pytest.approx(42 if cut else 84, 1e-3)
+    assert [it.id for it in farm.predict("cnn", "drift", to="out").retired] == [old.id]
+    assert hectares(farm, "out") == pytest.approx(84, 1e-3)

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
-
-import shapely
 
 from swath import options
 from swath.jobs import Plan
 from swath.stages import imagery, outputs, tiles, units
-from swath.stages.crops import fitness
+from swath.stages.crops import displacing, fitness
 from swath.stages.crops.mapping import Mapping
 from swath.stages.crops.spec import Spec
-from swath.stages.seasons import Season
-from swath.store import grids
 from swath.store.raster import open_all, with_any
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
@@ -50,11 +46,7 @@ def plan(
     for tile in chosen:
         fitness.check(tile, spec, model.id)
     mappings = [Mapping(catalog.root, to, model, tile, settings) for tile in chosen]
-    result = Plan(
-        notes=notes + refusals,
-        retire=_displaced(stored.values(), mappings),
-        review=partial(_review, radar=bool(radar)),
-    )
+    result, due = Plan(notes=notes + refusals, review=partial(_review, radar=bool(radar))), {}
     for mapping in mappings:
         item = stored.get(mapping.id)
         # Whether a tile needs its neighbours shows only in its pixels, and so stays as it was
@@ -62,7 +54,9 @@ def plan(
         if item and item.fingerprint == mapping.fingerprint(item.properties["swath:borrowed"]):
             result.unchanged.append(item)
         else:
-            result.jobs.append(mapping.job(item))
+            due[mapping.job(item)] = mapping
+    older = displacing.displaced(stored.values(), mappings)
+    result.jobs, result.retire = displacing.hand_over(due, older)
     return result
 
 
@@ -76,28 +70,3 @@ def _review(items: Sequence[Item], *, radar: bool) -> list[str]:
         if radar and not any(read.role == "sar" for read in item.inputs):
             notes.append(f"The map {item.id} has no SAR of its place and season.")
     return notes
-
-
-def _displaced(current: Iterable[Item], mappings: Sequence[Mapping]) -> list[Item]:
-    """Older maps whose ground the new ones take over. No hectare may stand in two maps."""
-    planned = {mapping.id for mapping in mappings}
-    displaced = []
-    for item in current:
-        if item.id in planned:
-            continue
-        season = Season.from_json(item.properties["swath:season"])
-        rivals = [m.footprint for m in mappings if m.tile.season.overlaps(season)]
-        new, grid = shapely.union_all(rivals), grids.grid_from(item.properties)
-        # Footprints are rounded, so what is under half a pixel wide does not count.
-        uncovered, shared = (
-            not tiles.slight(grids.to_pixels(part, grids.LONLAT, grid), 0.5)
-            for part in (item.geometry - new, item.geometry & new)
-        )
-        if not uncovered or item.properties["swath:selection"] == mappings[0].selected:
-            displaced.append(item)
-        elif shared:
-            raise SwathError(
-                f"{item.key} already maps part of this ground in this season, and its hectares "
-                "would count twice. Choose another collection for --to, or a box that covers it."
-            )
-    return displaced
