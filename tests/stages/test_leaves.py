@@ -102,6 +102,39 @@ def test_doubtful_photos_are_listed_and_a_test_photos_copy_is_never_trained_on(t
         ws.ingest(photo(tmp_path / "flat/1.jpg").parent, "d", kind="labels")
 
 
+@pytest.mark.parametrize(
+    ("paths", "expected"),
+    [
+        (["june/1", "july/2"], [("Rust", None)] * 2),
+        (["1", "more/2"], [("Rust", None)] * 2),
+        (["train/1", "test/june/2"], [("Rust", "train"), ("Rust", "test")]),
+    ],
+)
+def test_a_lone_folder_of_a_known_class_is_that_class_whatever_its_subfolders(
+    tmp_path, paths, expected
+):
+    ws = swath.open(tmp_path / "ws")
+    for seed, name in enumerate(("rust", "healthy"), 10):
+        photo(tmp_path / "first" / name / "0.png", seed=seed)
+    ws.ingest(tmp_path / "first", "c", kind="labels")
+    for seed, path in enumerate(paths):
+        photo(tmp_path / "Rust" / f"{path}.png", seed=seed)
+    report = ws.ingest(tmp_path / "Rust", "c", kind="labels")
+    assert labels(report.items) == dict(zip(["1.png", "2.png"], expected, strict=True))
+
+
+def test_a_lone_folder_of_a_new_class_is_refused_or_named_in_the_note(tmp_path):
+    ws = swath.open(tmp_path / "ws")
+    loose = photo(tmp_path / "rust/1.png", seed=1)
+    photo(tmp_path / "rust/june/2.png", seed=2)
+    with pytest.raises(BatchError, match="need a subfolder for each class") as caught:
+        ws.ingest(tmp_path / "rust", "c", kind="labels")
+    assert not caught.value.report.items
+    loose.unlink(), photo(tmp_path / "rust/july/3.png", seed=3)
+    report = ws.ingest(tmp_path / "rust", "c", kind="labels")
+    assert report.notes == ["Classes, by the folders in 'rust': july (1), june (1)."]
+
+
 def test_a_moved_photo_changes_class_and_a_plain_copy_does_not(ws, tmp_path):
     moved = tmp_path / "photos/test/=rust/mislabelled.jpg"
     (tmp_path / "photos/test/healthy/mislabelled.jpg").rename(moved)

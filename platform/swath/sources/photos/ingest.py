@@ -63,15 +63,17 @@ def plan(
 
 
 def _labelled(found: Sequence[PhotoFile], current: Sequence[Item], result: Plan) -> list[PhotoFile]:
-    labels = folders.labels([file.path for file in found])
-    known = {item.properties.get("swath:label") for item in current}
+    known = {class_key(name) for item in current if (name := item.properties.get("swath:label"))}
+    parent, labels = folders.labels([file.path for file in found], known)
     # One folder alone is more likely a mistake than a class, unless the class is there already.
-    if len(set(labels)) == 1 and labels[0] and not (labels[0].subset or labels[0].name in known):
+    lone, *others = set(filter(None, labels)) or [None]
+    if lone and not (others or lone.subset or class_key(lone.name) in known):
         result.failed.append(
             Failure(
                 str(found[0].path.parent),
-                "Labelled photos need a subfolder for each class, and all of these lie in one. "
-                "Name the folder that holds the class folders, or leave out --kind labels.",
+                f"Labelled photos need a subfolder for each class, and '{parent}' has only "
+                f"'{lone.name}'. Name the folder that holds the class folders, or leave out "
+                "--kind labels.",
             )
         )
         return []
@@ -80,7 +82,9 @@ def _labelled(found: Sequence[PhotoFile], current: Sequence[Item], result: Plan)
     result.failed += [Failure(file.source.label, message) for file, label in pairs if not label]
     counts = sorted(Counter(label.name for label in labels if label).items())
     listed = ", ".join(f"{name} ({count})" for name, count in counts[:30])
-    result.notes += [f"Classes: {listed}{' and more' * bool(counts[30:])}."] if counts else []
+    if counts:
+        more = " and more" * bool(counts[30:])
+        result.notes.append(f"Classes, by the folders in '{parent}': {listed}{more}.")
     return [replace(file, label=label) for file, label in pairs if label]
 
 
