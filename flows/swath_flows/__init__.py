@@ -44,8 +44,6 @@ def run_study(
 
     The result is an item with the scores and a report.
     """
-    import swath
     from swath_flows import study
 
-    loaded = study.load(Path(path))
-    return loaded.run(swath.open(workspace or loaded.workspace), report)
+    return study.run(Path(path), workspace, report)[1]

@@ -53,11 +53,10 @@ def schedule(
 
 def study(context: typer.Context, file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
     """Train and score over a grid of settings, and compare the results. It resumes."""
-    from swath_flows.study import load
+    from swath_flows.study import run
 
-    loaded = load(file)
-    workspace = swath.open(context.obj or loaded.workspace)
-    print_report(workspace.root, loaded.run(workspace, say))
+    workspace, item = run(file, context.obj, say)
+    print_report(workspace.root, item)
 
 
 def demo(

@@ -25,7 +25,7 @@ from swath_catalog import failures
 from swath_catalog.errors import SwathError, TransientError, explain
 from swath_flows import artifacts
 from swath_flows.pipeline import Pipeline, Settings, load, present
-from swath_flows.steps import Export, Ingest, Step, model_for
+from swath_flows.steps import STEPS, Export, Ingest, Step, model_for
 from swath_flows.tasks import Tasks
 
 Result = Report | Exported
@@ -64,9 +64,7 @@ def _step_flow(kind: str) -> Flow[..., Any]:
     return flow(name=f"swath {kind}", persist_result=False, validate_parameters=False)(run)
 
 
-ingest, terrain, train, predict, evaluate, parcels, zonal, export = map(
-    _step_flow, ("ingest", "terrain", "train", "predict", "evaluate", "parcels", "zonal", "export")
-)
+ingest, terrain, train, predict, evaluate, parcels, zonal, export = map(_step_flow, STEPS)
 
 
 @dataclass(frozen=True, slots=True)

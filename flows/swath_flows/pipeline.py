@@ -103,9 +103,8 @@ class Pipeline:
 
     def check_against(self, workspace: Workspace) -> None:
         """Each step's inputs must be in the workspace, or come from an earlier step."""
-        kinds = [next(k for k in STEPS if isinstance(step, STEPS[k])) for step in self.steps]
-        places = [("steps", *pair) for pair in enumerate(kinds)]
-        check_inputs(self.document, list(zip(places, self.steps, strict=True)), workspace)
+        listed = [(("steps", number, step.verb), step) for number, step in enumerate(self.steps)]
+        check_inputs(self.document, listed, workspace)
 
 
 def present(workspace: Workspace) -> set[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
@@ -58,30 +58,33 @@ Scheme = Annotated[str, Field(min_length=1), _word_or_location(options.READY_SCH
 
 
 class Step(options.Options):
+    """Its class says which method of the workspace it calls, and with which keys."""
+
+    verb: ClassVar[str]
+    subject: ClassVar[str] = "to"  # the key of what it is named after
+    needs: ClassVar[tuple[str, ...]] = ("collection",)  # the keys of the collections it reads
+
     @property
     def title(self) -> str:
-        raise NotImplementedError
+        return f"{self.verb} {getattr(self, self.subject)}"
 
     @property
     def reads(self) -> dict[str, str]:
         """By key: the collections, and models as `models/NAME`, that must exist first."""
-        return {}
+        return {key: name for key in self.needs if (name := getattr(self, key, None))}
 
     @property
     def writes(self) -> str | None:
-        return None
+        return getattr(self, self.subject)
 
-    def run(self, workspace: Workspace) -> Report | Exported:
-        raise NotImplementedError
-
-    def arguments(self) -> dict[str, Any]:
-        return self.model_dump(exclude_none=True)
-
-    def _named(self, *keys: str) -> dict[str, str]:
-        return {key: name for key in keys if (name := getattr(self, key, None))}
+    def run(self, workspace: Workspace) -> Any:
+        """Gives a `Report`, or for an export `Exported`."""
+        return getattr(workspace, self.verb)(**self.model_dump(exclude_none=True))
 
 
 class Ingest(Step, options.Ingest, options.Arriving):
+    verb, subject, needs = "ingest", "collection", ("like",)
+
     sources: Annotated[
         list[Location],
         BeforeValidator(lambda v: [v] if isinstance(v, str) else v),
@@ -90,64 +93,35 @@ class Ingest(Step, options.Ingest, options.Arriving):
     collection: Name
     pdal: Location | None = None
 
-    @property
-    def title(self) -> str:
-        return f"ingest {self.collection}"
-
-    @property
-    def reads(self) -> dict[str, str]:
-        return self._named("like")
-
-    @property
-    def writes(self) -> str:
-        return self.collection
-
     def run(self, workspace: Workspace) -> Report:
         # Even a run by hand pauses a moment, to see whether its newest files still grow.
-        return workspace.ingest(**({} if self.watch else {"settle": "1s"}) | self.arguments())
+        pause = {} if self.watch else {"settle": "1s"}
+        return workspace.ingest(**pause | self.model_dump(exclude_none=True))
 
 
 class Terrain(Step, options.Terrain):
+    verb = "terrain"
+
     collection: Name
     to: Name
 
-    @property
-    def title(self) -> str:
-        return f"terrain {self.to}"
-
-    @property
-    def reads(self) -> dict[str, str]:
-        return {"collection": self.collection}
-
-    @property
-    def writes(self) -> str:
-        return self.to
-
-    def run(self, workspace: Workspace) -> Report:
-        return workspace.terrain(**self.arguments())
-
 
 class Train(Step):
+    verb, subject, needs = "train", "name", ("collection", "labels", "sar")
+
     stage: Annotated[Literal["crops", "restore", "points", "leaves"], options.AnyCase]
     collection: Name
     name: ModelName
     retrain: bool = False
 
     @property
-    def title(self) -> str:
-        return f"train {self.name}"
-
-    @property
     def reads(self) -> dict[str, str]:
-        found, start = self._named("collection", "labels", "sar"), getattr(self, "from_model", None)
-        return found | ({"from": f"{MODELS}/{start}"} if start else {})
+        start = getattr(self, "from_model", None)
+        return super().reads | ({"from": f"{MODELS}/{start}"} if start else {})
 
     @property
     def writes(self) -> str:
         return f"{MODELS}/{self.name}"
-
-    def run(self, workspace: Workspace) -> Report:
-        return workspace.train(**self.arguments())
 
 
 class TrainCrops(Train, options.TrainCrops):
@@ -167,101 +141,55 @@ class TrainRestore(Train, options.TrainRestore):
 
 
 class Predict(Step, options.Predict):
+    verb, needs = "predict", ("collection", "sar")
+
     model: ModelName
     collection: Name
     to: Name
 
     @property
-    def title(self) -> str:
-        return f"predict {self.to}"
-
-    @property
     def reads(self) -> dict[str, str]:
-        return {"model": f"{MODELS}/{self.model}"} | self._named("collection", "sar")
-
-    @property
-    def writes(self) -> str:
-        return self.to
-
-    def run(self, workspace: Workspace) -> Report:
-        return workspace.predict(**self.arguments())
+        return {"model": f"{MODELS}/{self.model}"} | super().reads
 
 
 class Evaluate(Step, options.Evaluate):
+    verb, subject, needs = "evaluate", "output", ("output", "truth")
+
     output: Name
     truth: Name
     classes: Scheme | None = None
 
     @property
-    def title(self) -> str:
-        return f"evaluate {self.output}"
-
-    @property
-    def reads(self) -> dict[str, str]:
-        return {"output": self.output, "truth": self.truth}
-
-    @property
     def writes(self) -> str:
         return EVALUATIONS
 
-    def run(self, workspace: Workspace) -> Report:
-        return workspace.evaluate(**self.arguments())
-
 
 class Parcels(Step, options.Selection):
+    verb, needs = "parcels", ("maps", "parcels")
+
     maps: Name
     parcels: Name
     to: Name
 
-    @property
-    def title(self) -> str:
-        return f"parcels {self.to}"
-
-    @property
-    def reads(self) -> dict[str, str]:
-        return self._named("maps", "parcels")
-
-    @property
-    def writes(self) -> str:
-        return self.to
-
-    def run(self, workspace: Workspace) -> Report:
-        return workspace.parcels(**self.arguments())
-
 
 class Zonal(Step, options.Zonal):
+    verb, needs = "zonal", ("collection", "zones")
+
     collection: Name
     zones: Name
     to: Name
 
-    @property
-    def title(self) -> str:
-        return f"zonal {self.to}"
-
-    @property
-    def reads(self) -> dict[str, str]:
-        return self._named("collection", "zones")
-
-    @property
-    def writes(self) -> str:
-        return self.to
-
-    def run(self, workspace: Workspace) -> Report:
-        return workspace.zonal(**self.arguments())
-
 
 class Export(Step, options.Export):
+    verb, subject = "export", "collection"
+
     collection: Name
     item: str | None = None
     output: Annotated[Location, as_value_error(lambda path: check_format(Path(path)))]
 
     @property
-    def title(self) -> str:
-        return f"export {self.collection}"
-
-    @property
-    def reads(self) -> dict[str, str]:
-        return {"collection": self.collection}
+    def writes(self) -> None:
+        return None
 
     def run(self, workspace: Workspace) -> Exported:
         name = f"{self.collection}/{self.item}" if self.item else self.collection
@@ -269,14 +197,7 @@ class Export(Step, options.Export):
 
 
 STEPS: dict[str, type[Step]] = {
-    "ingest": Ingest,
-    "terrain": Terrain,
-    "train": Train,
-    "predict": Predict,
-    "evaluate": Evaluate,
-    "parcels": Parcels,
-    "zonal": Zonal,
-    "export": Export,
+    step.verb: step for step in (Ingest, Terrain, Train, Predict, Evaluate, Parcels, Zonal, Export)
 }
 
 

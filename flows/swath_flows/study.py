@@ -11,13 +11,14 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
+import swath
 from swath import options, scores
 from swath.workspace import Workspace
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, Json, fingerprint, safe_id
 from swath_flows import steps
 from swath_flows.documents import Document, KeyPath
-from swath_flows.pipeline import check_inputs
+from swath_flows.pipeline import Where, check_inputs
 
 _MOST_RUNS = 1000
 _OWN = {"train": ("name", "retrain"), "predict": ("model", "to"), "evaluate": ("output",)}
@@ -55,8 +56,7 @@ class Study:
         from swath import jobs
         from swath.stages import study
 
-        named = ((it.train, *(it.scoring or ())) for it in self.runs)
-        listed = [((kind,), step) for it in named for kind, step in zip(_OWN, it, strict=False)]
+        listed = [((it.verb,), it) for run in self.runs for it in (run.train, *(run.scoring or ()))]
         check_inputs(self.document, listed, workspace)
         done, failures = [], []
         for number, (settings, train, scoring) in enumerate(self.runs, 1):
@@ -86,6 +86,13 @@ class Study:
                 )
             )
         return item
+
+
+def run(path: Path, where: Where, report: Callable[[str], None]) -> tuple[Workspace, Item]:
+    """Also gives the workspace, which the file may name."""
+    loaded = load(path)
+    workspace = swath.open(where or loaded.workspace)
+    return workspace, loaded.run(workspace, report)
 
 
 def load(path: Path) -> Study:

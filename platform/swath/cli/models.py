@@ -123,7 +123,7 @@ def parcels(
 
 def zonal(
     context: typer.Context,
-    collection: Annotated[str, typer.Argument(metavar="COLLECTION")],
+    collection: Collection,
     zones: Annotated[str, typer.Option(metavar="NAME", help="The collection of polygons.")],
     to: To,
     bands: Bands = None,

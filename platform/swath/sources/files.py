@@ -20,38 +20,9 @@ from swath_catalog.item import Json
 _SCRATCH = "swath-scratch-"
 _IN_SCRATCH = re.compile(rf".*{_SCRATCH}\w+")
 _SIDECARS = (
-    *(
-        ".aux.xml",
-        ".ovr",
-        ".msk",
-        ".tfw",
-        ".pgw",
-        ".jgw",
-        ".j2w",
-        ".wld",
-        ".prj",
-        ".hdr",
-        ".rpb",
-        "_rpc.txt",
-        ".jpgw",
-        ".jpegw",
-        ".pngw",
-        ".tifw",
-    ),
-    *(
-        ".lax",
-        ".shx",
-        ".dbf",
-        ".cpg",
-        ".qix",
-        ".sbn",
-        ".sbx",
-        ".shp.xml",
-        ".qmd",
-        ".csvt",
-        "-wal",
-        "-shm",
-    ),
+    *(".aux.xml", ".ovr", ".msk", ".tfw", ".pgw", ".jgw", ".j2w", ".wld", ".prj", ".hdr", ".rpb"),
+    *("_rpc.txt", ".jpgw", ".jpegw", ".pngw", ".tifw", ".lax", ".shx", ".dbf", ".cpg", ".qix"),
+    *(".sbn", ".sbx", ".shp.xml", ".qmd", ".csvt", "-wal", "-shm"),
 )
 
 

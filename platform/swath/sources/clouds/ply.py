@@ -18,8 +18,8 @@ from swath_catalog.errors import SwathError
 
 _POINTS = 1 << 18  # read at a time
 _HEADER = re.compile(
-    r"ply\s(?>.*?^format (ascii|binary_little|binary_big))(?>.*?^element (\w+) (\d{1,30})\s)"
-    r"(?>(.*?)^(?=element |end_header)).*?^end_header *\r?\n",
+    rb"ply\s(?>.*?^format (ascii|binary_little|binary_big))(?>.*?^element (\w+) (\d{1,30})\s)"
+    rb"(?>(.*?)^(?=element |end_header)).*?^end_header *\r?\n",
     re.DOTALL | re.MULTILINE,
 )
 _TYPES = {
@@ -41,11 +41,11 @@ class PlyFile:
     @classmethod
     def open(cls, path: Path) -> PlyFile:
         with path.open("rb") as file:
-            found = _HEADER.match(file.read(1 << 16).decode("latin-1"))
-        if not found or found[2] != "vertex":
+            found = _HEADER.match(file.read(1 << 16))
+        if not found or found[2] != b"vertex":
             raise _damaged("it has no header that begins with vertices")
         dimensions.check_count(count := int(found[3]))
-        listed = found[4].encode("latin-1").decode(errors="replace")
+        listed = found[4].decode(errors="replace")
         properties = re.findall(r"^property +(\w+) +(.*\S)", listed, re.MULTILINE)
         names = dimensions.standardised(_NORMALS.get(name, name) for _, name in properties)
         if not {*"XYZ"} <= {*names}:
@@ -57,10 +57,10 @@ class PlyFile:
             raise SwathError(
                 f"Its vertices have more than plain numbers ({error}). Export it as LAS."
             ) from None
-        binary = found[1] != "ascii"
+        binary = found[1] != b"ascii"
         if found.end() + count * (dtype.itemsize if binary else 3) > path.stat().st_size:
             raise _damaged(f"it cannot hold the {count:,} points that it declares")
-        dtype = dtype.newbyteorder(">" if "big" in found[1] else "<")
+        dtype = dtype.newbyteorder(">" if b"big" in found[1] else "<")
         return cls(path, found.end(), count, dtype, binary, _offset_beside(path))
 
     def tables(self) -> Iterator[Table]:
