@@ -63,6 +63,13 @@ def test_a_study_resumes_and_its_scores_and_tests_can_be_queried(
     assert make.contents(farm.root) == before
 
 
+def test_the_command_and_python_both_use_the_workspace_that_the_file_names(farm, tmp_path, command):
+    one = STUDY.partition("evaluate:")[0] + "grid: {arch: cnn2d}"
+    path = written(tmp_path, f"workspace: {farm.root}\n{one}")
+    report = farm.root / run_study(path).assets["report"]["href"]
+    assert str(report) in command("study", path, cwd=tmp_path).stderr
+
+
 def test_a_study_of_restoration_goes_on_past_a_run_that_fails(tmp_path):
     ws = make_restore.archive(swath.open(tmp_path / "ws"), tmp_path, range(2))
     train = {"stage": "restore", "collection": "s2", "epochs": 1, "filters": 4, "patch": 16}

@@ -67,6 +67,15 @@ def test_the_svm_gives_the_labels_of_scikit_learn_even_in_ties(classes, c, gamma
     np.testing.assert_array_equal(found.ravel(), fitted.predict(pixels))
 
 
+def test_the_svm_makes_its_operands_once_for_each_set_of_weights():
+    x = np.random.default_rng(0).normal(size=(60, 6))
+    net, pixels = Svm.of(SVC(gamma=0.1).fit(x, x[:, 0] > 0), 3), torch.ones(1, 3, 2, 1, 1)
+    first, operands = net(pixels), net._operands(torch.ones(1, 6))
+    assert net._operands(torch.zeros(9, 6)) is operands
+    net.load_state_dict(net.state_dict() | {"biases": net.biases + 1})
+    assert not torch.equal(net(pixels), first)
+
+
 def test_the_temperature_undoes_overconfidence():
     with training.seeded(0):
         logits = 2 * torch.randn(20_000, 4)

@@ -12,7 +12,10 @@ import shapely
 from affine import Affine
 from rasterio.features import geometry_mask
 
-from swath import SwathError
+from swath import SwathError, options
+from swath.stages.crops.reference import Reference
+from swath.store.footprint import Region
+from swath.store.labels import Labels
 from tests import make
 from tests.stages.test_change import TILES, outline
 
@@ -180,3 +183,12 @@ def test_parcels_count_in_their_own_season_and_across_tiles(farm, tmp_path):
     ]:
         with pytest.raises(SwathError, match=message):
             farm.parcels(maps, parcels=parcels, to=to)
+
+
+def test_the_reference_opens_its_maps_and_places_its_box_once(farm, monkeypatch):
+    box = make.LEFT, make.TOP - 300, make.LEFT + 300, make.TOP
+    settings = options.Evaluate.of(bbox=box, bbox_crs=make.CRS)
+    reference = Reference.open(farm.catalog, "maps", "labels", settings)
+    first = reference.read(*reference.shards[0])
+    monkeypatch.delattr(Labels, "open"), monkeypatch.delattr(Region, "on")
+    np.testing.assert_array_equal(reference.read(*reference.shards[0]), first)

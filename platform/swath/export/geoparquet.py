@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import shapely
 
-from swath.export.vector import MARK
+from swath.export.seals import MARK
 from swath.store.features import BBOX, EDGES, GEOMETRY
 from swath_catalog import stac
 from swath_catalog.item import Item, Json

@@ -13,6 +13,7 @@ from typing import BinaryIO
 from swath.store import assets
 from swath_catalog.errors import SwathError
 
+MARK = "SWATH_EXPORT"  # the key under which a file has it
 BLANK = "0" * 32
 _REMEDY = "Choose another name, or use --overwrite."
 _STEP = 4 << 20  # bytes

@@ -18,6 +18,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from swath import progress
 from swath.export import legends
+from swath.export.seals import MARK
 from swath.store import features
 from swath.store.bands import Category
 from swath.store.features import BBOX, GEOMETRY, Features
@@ -25,7 +26,6 @@ from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
 from swath_catalog.places import Place
 
-MARK = "SWATH_EXPORT"
 _MULTI = {"MultiPoint": shapely.multipoints, "MultiPolygon": shapely.multipolygons}
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-import attr
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 from stac_fastapi.api import models
@@ -78,14 +77,12 @@ def add_to(app: FastAPI) -> None:
     )
 
 
-@attr.s
 class _Queryables(BaseFiltersClient):
     def get_queryables(self, collection_id: str | None = None, **kwargs: Any) -> Json:
         request = kwargs["request"]
         return queryables.schema(site_of(request).index, collection_id, str(request.url))
 
 
-@attr.s
 class _Core(BaseCoreClient):
     def landing_page(self, **kwargs: Any) -> Any:
         request: Request = kwargs["request"]

@@ -13,14 +13,13 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import ValidationError
 from xstatic.pkg import leaflet
 
 from swath.serve import api, details, files, maps
 from swath.serve.derived import Cache
-from swath.serve.guard import Guard
+from swath.serve.guard import Guard, answer
 from swath.serve.site import Site
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import NotFoundError, SwathError, TransientError
@@ -55,8 +54,7 @@ def _refusal(request: Request, error: Exception) -> Response:
     elif isinstance(error, TransientError):
         status, text = 503, "The workspace's storage cannot be used just now."
     text = text.replace(str(request.app.state.site.root), "the workspace")
-    safe = text[:500].encode(errors="replace").decode()
-    return JSONResponse({"code": str(status), "description": safe}, status)
+    return answer(status, text[:500].encode(errors="replace").decode())
 
 
 def run(catalog: Catalog, host: str, port: int, cache: float, say: Callable[[str], None]) -> None:

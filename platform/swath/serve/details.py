@@ -77,5 +77,5 @@ def details(request: Request, collection: str, item: str) -> Response:
     index = site_of(request).index
     fields = index.get(Key(collection, item)).properties
     relatives = index.rows(_RELATIVES, {"collection": collection, "id": item})
-    tables = scores.tables(fields) if "swath:split" in fields else ()
-    return as_json({"lineage": relatives, "scores": cells.plain([it._asdict() for it in tables])})
+    tables = [it._asdict() for it in scores.tables(fields)]
+    return as_json({"lineage": relatives, "scores": cells.plain(tables)})

@@ -43,18 +43,18 @@ class Guard:
         headers = Headers(scope=scope)
         # Another site's name can be made to lead to this machine.
         if not (_ANY_HOST if self.token else _LOCAL).fullmatch(headers.get("host", "")):
-            return _answer(403, "Without SWATH_TOKEN, this server answers only to localhost.")
+            return answer(403, "Without SWATH_TOKEN, this server answers only to localhost.")
         elsewhere = headers.get("sec-fetch-site") in ("cross-site", "same-site")
         if elsewhere and scope["path"] not in ("/", "/map", "/map/"):
-            return _answer(403, "The pages of other sites may not use this server.")
+            return answer(403, "The pages of other sites may not use this server.")
         if self.token and not secrets.compare_digest(_secret(headers), self.token.encode()):
-            answer = _answer(401, "Send the token as a bearer token, or as any user's password.")
-            answer.headers["WWW-Authenticate"] = 'Basic realm="Swath"'
-            return answer
+            refusal = answer(401, "Send the token as a bearer token, or as any user's password.")
+            refusal.headers["WWW-Authenticate"] = 'Basic realm="Swath"'
+            return refusal
         if "transfer-encoding" in headers:
-            return _answer(411, "Say how long the request is, in Content-Length.")
+            return answer(411, "Say how long the request is, in Content-Length.")
         if int(headers.get("content-length", 0)) > LARGEST_BODY:
-            return _answer(413, f"A request may have {LARGEST_BODY} bytes.")
+            return answer(413, f"A request may have {LARGEST_BODY} bytes.")
         return None
 
 
@@ -67,5 +67,5 @@ def _secret(headers: Headers) -> bytes:
     return b""
 
 
-def _answer(status: int, text: str) -> Response:
+def answer(status: int, text: str) -> Response:
     return JSONResponse({"code": str(status), "description": text}, status)

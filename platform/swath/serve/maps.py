@@ -74,9 +74,13 @@ class Subject:
 
     @property
     def box(self) -> Box:
-        if self.item:
-            return bounds(self.items(1)[0].geometry)
-        return self.site.index.collection(self.collection).box
+        """Across the antimeridian, it spans the whole map."""
+        west, south, east, north = (
+            bounds(self.items(1)[0].geometry)
+            if self.item
+            else self.site.index.collection(self.collection).box
+        )
+        return (west, south, east, north) if west <= east else (-180, south, 180, north)
 
     def template(self, request: Request, style: str | None) -> str:
         words = "collections", self.collection, *(("items", self.item) if self.item else ())
@@ -124,13 +128,12 @@ def tilejson(request: Request, subject: Asked) -> Response:
     models, model = subject.models(), subject.model()
     subject.items(1)  # which refuses a selection that the tiles would
     listed = (drawing.styles[name] for name, drawing in models.items())
-    west, south, east, north = subject.box
     return as_json(
         {
             "tilejson": "3.0.0",
             "name": "/".join(filter(None, [subject.collection, subject.item])),
             "tiles": [subject.template(request, model.style(subject.style).name)],
-            "bounds": [west, south, east, north] if west <= east else [-180, south, 180, north],
+            "bounds": subject.box,
             "minzoom": 0,
             "maxzoom": tiles.finest_zoom(model.layers.values(), model.item.geometry),
             "swath:styles": [{"name": it.name, "title": it.title, **it.legend()} for it in listed],
@@ -159,7 +162,6 @@ def _capabilities(request: Request, subjects: list[Subject]) -> Response:
             models = subject.models()
         except NotFoundError:  # such as clouds with no place on Earth
             continue
-        west, south, east, north = subject.box
         name = "_".join(filter(None, [subject.collection, subject.item]))
         for style in (drawing.styles[it] for it, drawing in models.items()):
             template = subject.template(request, style.name).replace(
@@ -169,9 +171,7 @@ def _capabilities(request: Request, subjects: list[Subject]) -> Response:
                 {
                     "id": f"{name}_{style.name}",
                     "title": f"{name}: {style.title}",
-                    "box": (west, south, east, north)
-                    if west <= east
-                    else (-180, south, 180, north),
+                    "box": subject.box,
                     "template": template,
                 }
             )

@@ -116,6 +116,11 @@ class Sidecars:
         return [*bases.get(name := name.lower(), ()), *bases.get(name.rpartition(".")[0], ())]
 
 
+def beside(path: Path, suffix: str) -> Path | None:
+    """The file with this suffix in place of its own, in lower or upper case."""
+    return next(filter(Path.is_file, map(path.with_suffix, (suffix, suffix.upper()))), None)
+
+
 def is_sidecar(path: Path) -> bool:
     """Whether the file is read as part of another."""
     return path.name.lower().endswith(_SIDECARS)

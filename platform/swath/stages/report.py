@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.resources import files
+from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -29,9 +29,9 @@ class Picture(NamedTuple):
 
 @contextmanager
 def figure(
-    item: Item, root: Place, path: Path, title: str, size: tuple[float, float]
+    files: Json, root: Place, path: Path, title: str, size: tuple[float, float]
 ) -> Iterator[Figure]:
-    """Draw an SVG asset. Its text stays text, so the viewer's fonts supply any script."""
+    """Add a picture to an item's assets. An SVG keeps text as text, so any script shows."""
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -39,8 +39,8 @@ def figure(
     with threads.quietly(), matplotlib.rc_context(settings):
         yield (drawn := Figure(size, layout="constrained"))
         drawn.savefig(path)
-    item.assets[path.stem] = assets.file_asset(root, path, "image/svg+xml", "overview")
-    item.assets[path.stem]["title"] = title
+    media_type = {".svg": "image/svg+xml", ".png": "image/png"}[path.suffix]
+    files[path.stem] = assets.file_asset(root, path, media_type, "overview") | {"title": title}
 
 
 def write(
@@ -54,7 +54,7 @@ def write(
         return f"data:{asset['type']};base64,{content}"
 
     page = jinja2.Template(
-        files(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True
+        resources.files(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True
     ).render(
         title=title,
         facts={name: value for name, value in facts.items() if value},

@@ -128,7 +128,7 @@ def _draw(
         lines[run.line(key)][place].append(run.scores())
     axis = "training samples" if sized else key
     path, title = folder / f"by_{key}.svg", f"Scores against {axis}"
-    with report.figure(item, root, path, title, (10, 3.2)) as figure:
+    with report.figure(item.assets, root, path, title, (10, 3.2)) as figure:
         for number, metric in enumerate(metrics, 1):
             axes = figure.add_subplot(1, len(metrics), number, xlabel=axis, ylabel=metric)
             for arch, groups in lines.items():

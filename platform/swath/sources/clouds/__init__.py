@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from swath import options
+from swath.sources import files
 from swath.sources.clouds import text_layout
 
 SUFFIXES = (".las", ".laz", ".e57", ".ply", ".ptx", ".pts", ".xyz")  # the richest first
@@ -22,12 +23,8 @@ def recognises(path: Path, settings: options.Ingest) -> bool:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES + TABLES or _INTERMEDIATE.search(path.absolute().as_posix()):
         return False
-    expected = settings.kind == "points" or bool(settings.assume_crs or prj_beside(path))
+    expected = settings.kind == "points" or bool(settings.assume_crs or files.beside(path, ".prj"))
     return suffix in SUFFIXES or text_layout.holds_points(path, expected=expected)
-
-
-def prj_beside(path: Path) -> Path | None:
-    return next(filter(Path.is_file, map(path.with_suffix, (".prj", ".PRJ"))), None)
 
 
 def stem(path: Path) -> Path:

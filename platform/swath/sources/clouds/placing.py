@@ -9,7 +9,8 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from swath.sources.clouds import TABLES, las_header, prj_beside
+from swath.sources import files
+from swath.sources.clouds import TABLES, las_header
 from swath.sources.clouds.text import TextFile
 from swath.store import axes, grids
 from swath.store.grids import Array
@@ -19,7 +20,7 @@ _FARTHEST = 1e8, 1e8, 1e6  # metres; an easting that begins with its zone reache
 
 
 def beside(path: Path) -> str | None:
-    if prj := prj_beside(path):
+    if prj := files.beside(path, ".prj"):
         with suppress(SwathError):
             return grids.canonical_crs(prj.read_text("utf-8-sig", errors="replace"))
     return None

@@ -20,6 +20,7 @@ import pyproj
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
+from swath.sources.files import beside
 from swath.sources.vectors import GEOJSON, PARQUET, TEXT, columns, text, values
 from swath.store.features import BATCH
 from swath.store.grids import Array
@@ -56,11 +57,7 @@ def parts(path: Path) -> list[Path]:
     others = {".shp": (".shx", ".dbf", ".prj", ".cpg"), ".csv": (".prj",)}.get(suffix, ())
     if (log := path.with_name(f"{path.name}-wal")).is_file() and log.stat().st_size:
         raise SwathError(f"Some of its edits are still in {log.name}. Close it in your GIS first.")
-    return [path, *filter(None, (_sidecar(path, other) for other in others))]
-
-
-def _sidecar(path: Path, suffix: str) -> Path | None:
-    return next(filter(Path.is_file, map(path.with_suffix, (suffix, suffix.upper()))), None)
+    return [path, *filter(None, (beside(path, other) for other in others))]
 
 
 @contextmanager
@@ -93,7 +90,7 @@ def _text(path: Path) -> Table:
             cells = ([cell or None for cell in column] for column in zip(*some, strict=True))
             yield pa.record_batch(list(cells), schema=schema)
 
-    prj = _sidecar(path, ".prj") if path.suffix.lower() == ".csv" else None
+    prj = beside(path, ".prj") if path.suffix.lower() == ".csv" else None
     return _placed(schema, batches, prj and prj.read_text(errors="replace"))
 
 
@@ -218,7 +215,7 @@ def _gdal_name(path: Path) -> str:
 def _shapefile_encoding(path: Path, head: bytes) -> dict[str, str]:
     """Also checks that it is whole: GDAL gives the features of a cut file no geometry."""
     for suffix in (".shx", ".dbf"):
-        if not (table := _sidecar(path, suffix)):
+        if not (table := beside(path, suffix)):
             raise SwathError(f"Its {suffix} file is missing. Put that beside it.")
     assert table is not None
     with table.open("rb") as file:
@@ -226,7 +223,7 @@ def _shapefile_encoding(path: Path, head: bytes) -> dict[str, str]:
         short = table.stat().st_size < start + count * width
         if short or path.stat().st_size < 2 * struct.unpack_from(">I", head, 24)[0]:
             raise SwathError("It or its .dbf file is cut short. Copy them again.")
-        cpg = _sidecar(path, ".cpg")
+        cpg = beside(path, ".cpg")
         declared = cpg.read_text("utf-8-sig", "replace").strip().upper() if cpg else ""
         if page := re.fullmatch(r"(?:ANSI|OEM|MS|(?:X-)?WINDOWS)\W*(\d+)", declared):
             return {"encoding": f"CP{page[1]}"}

@@ -120,7 +120,7 @@ def _draw(
     rows = -(-len(bands) // columns)
     title = "Time profiles: rightly mapped pixels (solid) and wrongly mapped ones (dashed)"
     with report.figure(
-        item, root, folder / "profiles.svg", title, (10, 2.6 * rows + 0.8)
+        item.assets, root, folder / "profiles.svg", title, (10, 2.6 * rows + 0.8)
     ) as figure:
         for number, band in enumerate(bands):
             axes, lines = figure.add_subplot(rows, columns, number + 1), []

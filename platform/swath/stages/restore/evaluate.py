@@ -15,8 +15,9 @@ from swath.nets.metrics import SSIM_RADIUS
 from swath.stages import imagery, scoring, units
 from swath.stages.report import Picture
 from swath.stages.restore import scenes
+from swath.stages.restore.pictures import draw
 from swath.stages.restore.spec import FILLED
-from swath.stages.restore.tally import EXAMPLES, Example, Tally, draw, score_fields
+from swath.stages.restore.tally import EXAMPLES, Example, Tally, score_fields
 from swath.store import grids, mosaic
 from swath.store.footprint import Region
 from swath.store.grids import Array, Window

@@ -16,9 +16,10 @@ from swath.stages import models
 from swath.stages.restore import architectures, credit, episodes, sites
 from swath.stages.restore.episodes import Episodes, Weather
 from swath.stages.restore.fusing import Fusing
+from swath.stages.restore.pictures import draw
 from swath.stages.restore.sites import TRUE, Site
 from swath.stages.restore.spec import Spec
-from swath.stages.restore.tally import draw, score_fields
+from swath.stages.restore.tally import score_fields
 from swath.stages.restore.validation import Validation
 from swath.stages.tiles import Tile
 from swath.store import assets

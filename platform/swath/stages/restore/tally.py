@@ -1,25 +1,19 @@
-"""Scores of restored pixels as rows of the `metrics` view, and pictures of them."""
+"""Scores of restored pixels as rows of the `metrics` view, with samples to show."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date
-from pathlib import Path
 
 import numpy as np
 
 from swath.nets.metrics import Likeness
-from swath.stages.restore.spec import scaled_sar
-from swath.store import assets
 from swath.store.grids import Array
 from swath_catalog.item import Json
-from swath_catalog.places import Place
 
 EXAMPLES = 4
 _POINTS = 200_000  # pixels in the scatter plots, at most
-_COMPOSITES = (("nir", "red", "green"), ("nir08", "red", "green"), ("red", "green", "blue"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,65 +82,3 @@ def score_fields(tallies: Mapping[str | None, Tally], *, model: str, split: str)
                 if math.isfinite(value)
             ]
     return {"swath:model": model, "swath:split": split, "swath:metrics": rows}
-
-
-def draw(root: Place, folder: Path, tally: Tally) -> Json:
-    """The assets `examples` and `scatter`."""
-    found = {}
-    for name, plot, title in (
-        ("examples", _examples, "Examples"),
-        ("scatter", _scatter, "Filled pixels against the truth"),
-    ):
-        if tally.examples and tally.points.size:
-            plot(tally, path := folder / f"{name}.png")
-            found[name] = assets.file_asset(root, path, "image/png", "overview") | {"title": title}
-    return found
-
-
-def _examples(tally: Tally, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    bands = list(tally.bands)
-    shown = next((c for c in _COMPOSITES if set(c) <= set(bands)), (bands * 3)[:3])
-    channels = [bands.index(band) for band in shown]
-    examples = [tally.examples[day] for day in sorted(tally.examples)]
-    figure = Figure((10, 2.6 * len(examples) + 0.5), layout="constrained")
-    figure.suptitle(f"{', '.join(shown)} as red, green and blue", parse_math=False)
-    for row, example in zip(
-        figure.subplots(len(examples), 4, squeeze=False), examples, strict=True
-    ):
-        truth = example.truth[channels]
-        low, high = np.nanpercentile(truth, [1, 99], axis=(1, 2), keepdims=True)
-        low = np.minimum(low, 0)
-        panels = {"cloudy": example.cloudy, "restored": example.restored, "truth": example.truth}
-        for axes, (title, panel) in zip(row[1:], panels.items(), strict=True):
-            shares = (panel[channels] - low) / np.maximum(high - low, 1e-9)
-            rgb = np.nan_to_num(shares, nan=0.3, posinf=0.9).clip(0, 1)
-            axes.imshow(rgb.transpose(1, 2, 0), interpolation="nearest")
-            axes.set_title(title)
-        if np.isfinite(example.sar).any():
-            row[0].imshow(scaled_sar(example.sar[0]), "gray", vmin=0.2, vmax=0.9)
-        day = date.fromordinal(example.day)
-        row[0].set_title(f"{day}: {'SAR' if np.isfinite(example.sar).any() else 'no SAR'}")
-        for axes in row:
-            axes.set_axis_off()
-    figure.savefig(path, dpi=100)
-
-
-def _scatter(tally: Tally, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    columns = min(len(tally.bands), 4)
-    rows = -(-len(tally.bands) // columns)
-    figure = Figure((3 * columns, 3 * rows), layout="constrained")
-    scores = tally.filled.per_band()["r2"]
-    for number, band in enumerate(tally.bands):
-        axes = figure.add_subplot(rows, columns, number + 1, box_aspect=1)
-        truth, restored = pairs = tally.points[:, number]
-        low, high = np.percentile(pairs, [0.1, 99.5])
-        span = low, max(high, low + 1e-6 * max(abs(low), 1))
-        axes.hist2d(truth, restored, bins=80, range=[span, span], cmin=1, norm="log")
-        axes.plot(span, span, "k", linewidth=0.7)
-        axes.set_title(f"{band}: R² {scores[number]:.2f}", parse_math=False)
-        axes.set(xlabel="true", ylabel="restored")
-    figure.savefig(path, dpi=100)
