@@ -20,38 +20,9 @@ from swath_catalog.item import Json
 _SCRATCH = "swath-scratch-"
 _IN_SCRATCH = re.compile(rf".*{_SCRATCH}\w+")
 _SIDECARS = (
-    *(
-        ".aux.xml",
-        ".ovr",
-        ".msk",
-        ".tfw",
-        ".pgw",
-        ".jgw",
-        ".j2w",
-        ".wld",
-        ".prj",
-        ".hdr",
-        ".rpb",
-        "_rpc.txt",
-        ".jpgw",
-        ".jpegw",
-        ".pngw",
-        ".tifw",
-    ),
-    *(
-        ".lax",
-        ".shx",
-        ".dbf",
-        ".cpg",
-        ".qix",
-        ".sbn",
-        ".sbx",
-        ".shp.xml",
-        ".qmd",
-        ".csvt",
-        "-wal",
-        "-shm",
-    ),
+    *(".aux.xml", ".ovr", ".msk", ".tfw", ".pgw", ".jgw", ".j2w", ".wld", ".prj", ".hdr", ".rpb"),
+    *("_rpc.txt", ".jpgw", ".jpegw", ".pngw", ".tifw", ".lax", ".shx", ".dbf", ".cpg", ".qix"),
+    *(".sbn", ".sbx", ".shp.xml", ".qmd", ".csvt", "-wal", "-shm"),
 )
 
 
@@ -143,6 +114,11 @@ class Sidecars:
                         ending = next(it for it in _SIDECARS if lower.endswith(it))
                         bases.setdefault(lower.removesuffix(ending), []).append(Path(folder, other))
         return [*bases.get(name := name.lower(), ()), *bases.get(name.rpartition(".")[0], ())]
+
+
+def beside(path: Path, suffix: str) -> Path | None:
+    """The file with this suffix in place of its own, in lower or upper case."""
+    return next(filter(Path.is_file, map(path.with_suffix, (suffix, suffix.upper()))), None)
 
 
 def is_sidecar(path: Path) -> bool:

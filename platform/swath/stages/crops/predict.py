@@ -5,41 +5,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-import shapely
-
 from swath import options
 from swath.jobs import Plan
-from swath.stages import imagery, tiles, units
-from swath.stages.crops import fitness
+from swath.stages import imagery, outputs, tiles, units
+from swath.stages.crops import displacing, fitness
 from swath.stages.crops.mapping import Mapping
 from swath.stages.crops.spec import Spec
-from swath.stages.seasons import Season
-from swath.store import grids
-from swath.store.footprint import Region
 from swath.store.raster import open_all, with_any
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import EVALUATIONS, MODELS, Item, check_name
-from swath_catalog.times import Period
+from swath_catalog.item import Item
 
 
 def plan(
-    catalog: Catalog, model: Item, collection: str, to: str, selection: options.Predict
+    catalog: Catalog, model: Item, collection: str, to: str, settings: options.Predict
 ) -> Plan:
-    current = catalog.current(check_name(to))
-    if to in (MODELS, EVALUATIONS) or any(item.kind != "map" for item in current):
-        raise SwathError(f"The collection '{to}' is not for maps. Choose another for --to.")
-    selection.refuse(f"The model '{model.id}' maps crops", "days", "trust_mask")
+    stored = outputs.stored(catalog, to, "maps", lambda item: item.kind == "map")
+    settings.refuse(f"The model '{model.id}' maps crops", "days", "trust_mask")
     spec = Spec.of(model)
-    period = Period.parse(selection.datetime)
+    region, period = settings.region, settings.period
     scenes = open_all(catalog, collection, "raster", period=period)
     units.require_bands(scenes, spec.bands, model.id)
     scenes = with_any(scenes, spec.bands)
     cycle = spec.cycle.fitted_to([scene.item.datetime.date() for scene in scenes])
     candidates = tiles.group(scenes, spec.bands, cycle)
-    region = Region.parse(selection.bbox, selection.bbox_crs)
     radar, notes = imagery.sar_for(
-        catalog, selection.sar, spec.sar_bands, model.id, needed=spec.fixed
+        catalog, settings.sar, spec.sar_bands, model.id, needed=spec.fixed
     )
     for tile in candidates:
         tile.take_radar(radar, period)
@@ -54,13 +45,8 @@ def plan(
         raise SwathError(refusals[0] if refusals else nothing)
     for tile in chosen:
         fitness.check(tile, spec, model.id)
-    stored = {item.id: item for item in current}
-    mappings = [Mapping(catalog.root, to, model, tile, selection) for tile in chosen]
-    result = Plan(
-        notes=notes + refusals,
-        retire=_displaced(current, mappings),
-        review=partial(_review, radar=bool(radar)),
-    )
+    mappings = [Mapping(catalog.root, to, model, tile, settings) for tile in chosen]
+    result, due = Plan(notes=notes + refusals, review=partial(_review, radar=bool(radar))), {}
     for mapping in mappings:
         item = stored.get(mapping.id)
         # Whether a tile needs its neighbours shows only in its pixels, and so stays as it was
@@ -68,7 +54,9 @@ def plan(
         if item and item.fingerprint == mapping.fingerprint(item.properties["swath:borrowed"]):
             result.unchanged.append(item)
         else:
-            result.jobs.append(mapping.job(item))
+            due[mapping.job(item)] = mapping
+    older = displacing.displaced(stored.values(), mappings)
+    result.jobs, result.retire = displacing.hand_over(due, older)
     return result
 
 
@@ -82,28 +70,3 @@ def _review(items: Sequence[Item], *, radar: bool) -> list[str]:
         if radar and not any(read.role == "sar" for read in item.inputs):
             notes.append(f"The map {item.id} has no SAR of its place and season.")
     return notes
-
-
-def _displaced(current: Sequence[Item], mappings: Sequence[Mapping]) -> list[Item]:
-    """Older maps whose ground the new ones take over. No hectare may stand in two maps."""
-    planned = {mapping.id for mapping in mappings}
-    displaced = []
-    for item in current:
-        if item.id in planned:
-            continue
-        season = Season.from_json(item.properties["swath:season"])
-        rivals = [m.footprint for m in mappings if m.tile.season.overlaps(season)]
-        new, grid = shapely.union_all(rivals), grids.grid_from(item.properties)
-        # Footprints are rounded, so what is under half a pixel wide does not count.
-        uncovered, shared = (
-            not tiles.slight(grids.to_pixels(part, grids.LONLAT, grid), 0.5)
-            for part in (item.geometry - new, item.geometry & new)
-        )
-        if not uncovered or item.properties["swath:selection"] == mappings[0].selected:
-            displaced.append(item)
-        elif shared:
-            raise SwathError(
-                f"{item.key} already maps part of this ground in this season, and its hectares "
-                "would count twice. Choose another collection for --to, or a box that covers it."
-            )
-    return displaced
