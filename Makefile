@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: env servers soak demo test lint wheel-test bench accuracy pins
+.PHONY: env servers soak demo test lint wheel-test bench bench-gpu accuracy pins
 
 env: .venv/.ready
 
@@ -33,14 +33,10 @@ wheel-test: env
 
 bench: env
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint infra/constraints.txt --editable ".[bench]"
-	$(BIN)/python -m tests.benchmarks.speed
-	$(BIN)/python -m tests.benchmarks.growth
-	$(BIN)/python -m tests.benchmarks.rerun_speed
-	$(BIN)/python -m tests.benchmarks.serve_speed
-	$(BIN)/python -m tests.benchmarks.restoration_speed
-	$(BIN)/python -m tests.benchmarks.crop_speed
-	$(BIN)/python -m tests.benchmarks.point_speed
-	$(BIN)/python -m tests.benchmarks.leaf_speed
+	$(BIN)/python -m tests.benchmarks $(ONLY)
+
+bench-gpu: env
+	$(BIN)/python -m tests.benchmarks.gpu
 
 soak: servers
 	SWATH_KILLS=200 $(BIN)/pytest -s tests/upkeep/test_crashes.py

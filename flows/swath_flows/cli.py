@@ -21,12 +21,14 @@ def run(
     ] = False,
 ) -> None:
     """Run a pipeline file as a Prefect flow. Only what has changed is redone."""
-    from swath_flows import forecast, run_pipeline
-    from swath_flows.pipeline import load
+    from swath_flows import run_pipeline
 
     if not dry_run:
         run_pipeline(pipeline, context.obj, report=say)
         return
+    from swath_flows import forecast
+    from swath_flows.pipeline import load
+
     loaded = load(pipeline)
     if rows := forecast.of(loaded.steps, loaded.open(context.obj)):
         output.print_rows(["step", "would", "what", "because"], rows)

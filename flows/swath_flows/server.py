@@ -12,6 +12,7 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 from swath import progress
@@ -65,6 +66,7 @@ def connected(port: int | None = None) -> Iterator[str]:
                     }
                 )
             )
+            import_module("swath_flows.flows")  # while the server starts
             _await(url, process, home)
         stack.callback(_flush)
         yield url
@@ -95,6 +97,7 @@ def _serving(
         "PREFECT_HOME": str(home),
         "PREFECT_SERVER_API_AUTH_STRING": password,
         "PREFECT_SERVER_UI_ENABLED": str(lasting),
+        "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": str(lasting),
         "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "5",
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),

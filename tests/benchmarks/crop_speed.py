@@ -1,120 +1,129 @@
-"""The speed and memory of mapping crops. See docs/benchmarks.md."""
+"""Mapping crops, beside the bare network, the same network patch by patch, and a whole script."""
 
-import os
-import tempfile
-import time
-from datetime import date, timedelta
-from itertools import count
+import shutil
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import rasterio
 import torch
 
 import swath
-from swath.cli.output import print_rows
-from swath.nets import engine
 from swath.nets.svm import Svm
-from swath.stages.crops import architectures, features
+from swath.stages.crops import architectures
 from swath.stages.crops.spec import Spec
-from swath.stages.tiles import Tile
-from swath.store.grids import Window
-from swath.store.raster import open_all
-from tests.benchmarks import inputs
-from tests.benchmarks.timing import best, peak_megabytes
+from tests.benchmarks import bare, crop_peers, inputs
+from tests.benchmarks.stack_peers import Series
+from tests.benchmarks.timing import OUT, Row, best, cli, flow, fresh_name, python, script
 
-SIDE, DATES, PART = 2048, 12, 512
+DATES = 12
+SHAPES = {"small": (640, 640), "usual": (2048, 2048), "large": (6480, 6480), "fresh": (1500, 3100)}
 MODELS = {
     "attention": {},
     "cnn2d, patch 5": {"arch": "cnn2d"},
     "cnn2d, patch 11": {"arch": "cnn2d", "patch": 11},
-    "cnn2d, patch 15, depth 10": {"arch": "cnn2d", "patch": 15, "depth": 10},
     "cnn3d, patch 5": {"arch": "cnn3d"},
     "cnn3d, patch 11": {"arch": "cnn3d", "patch": 11},
     "svm": {"arch": "svm"},
 }
-_NAMES = (f"map{number}" for number in count())
 
 
-def archive(name, side):
-    ws = swath.open(name)
-    for number in range(DATES):
-        path = Path(f"{date(2020, 1, 1) + timedelta(30 * number)}.tif")
-        ws.ingest(inputs.scene(path, side, side, number, driver="GTiff"), "s2", scale=0.0001)
-        if not number:
-            ws.ingest(inputs.labels(Path("labels.tif"), path), "labels", kind="labels")
-        path.unlink()
-    return ws
-
-
-@torch.inference_mode()
-def by_patch(net, x, days):
-    """The seconds for a pixel at the best batch size, and the labels of the first 16 rows."""
-    side, folded = 2 * net.halo + 1, net.folded()
-    patches = x[0].unfold(2, side, 1).unfold(3, side, 1).permute(2, 3, 0, 1, 4, 5)[:16]
-
-    def labels(size):
-        parts = (
-            it.flatten(0, 1)
-            for rows in patches.split(max(size // PART, 1))
-            for it in rows.split(size, 1)
-        )
-        found = [folded(it, *(day.expand(len(it), -1) for day in days)) for it in parts]
-        return torch.cat(found).flatten(1).argmax(1)
-
-    return min(best(lambda n=n: labels(n), 2) for n in (128, 512, 4096)) / (16 * PART), labels(512)
-
-
-def compare(ws, title, settings):
+def train(ws, name, settings):
+    """Gives the network, its settings and scikit-learn's own machine, if it is one."""
     with patch.object(Svm, "of", wraps=Svm.of) as converted:
         settings = {"epochs": 1, "fraction": 0.1} | settings
-        (model,) = ws.train("crops", "s2", labels="labels", name="m", **settings).items
-    whole = best(lambda: ws.predict("m", "s2", to=next(_NAMES)), 1 if "3d" in title else 2)
-    spec, net = Spec.of(model), architectures.load(ws.root, model)
-    scenes = open_all(ws.catalog, "s2", "raster")
-    tile = Tile(spec.cycle.season(scenes[0].day), scenes[0].grid, scenes)
-    block = features.read(tile, spec, Window(PART, PART, PART, PART))
-    features.normalise(block.inputs, spec)
-    x, *days = (torch.from_numpy(part)[None] for part in block.inputs)
-    classify = torch.inference_mode()(engine.Classify(net))
-    dense = best(lambda: classify(x, *days), 2) * (SIDE / PART) ** 2
-    if converted.called:
-        machine, pixels = (
-            converted.call_args.args[0],
-            x.flatten(1, 2)[0, :, :16].flatten(1).T.numpy(),
-        )
-        seconds, labels = (
-            best(lambda: machine.predict(pixels), 2) / len(pixels),
-            machine.predict(pixels),
-        )
-        title += f", {len(net.vectors)} vectors"
+        (model,) = ws.train("crops", "s2", labels="labels", name=name, **settings).items
+    machine = converted.call_args.args[0] if converted.called else None
+    return architectures.load(ws.root, model), Spec.of(model), machine
+
+
+def pixel_by_pixel(net, machine, x, days):
+    """The seconds for a pixel at the best batch size, that size, and the labels of 16 rows."""
+    rows = x[..., : 16 + 2 * net.halo, :]
+    if machine:
+        work = {0: partial(machine.predict, rows.flatten(1, 2)[0].flatten(1).T.numpy())}
     else:
-        seconds, labels = by_patch(net, x, days)
-    same = (classify(x, *days)[0][0, :16].flatten().numpy() == np.asarray(labels)).mean()
-    peer = seconds * SIDE**2
-    times = (round(it, 2) for it in (whole, dense, peer))
-    return title, *times, f"{peer / whole:.1f}x", f"{peer / dense:.1f}x", f"{same:.2%}"
+        work = {n: partial(crop_peers.by_patch, net, rows[0], days, n) for n in (128, 512, 4096)}
+    with torch.inference_mode():
+        seconds, size = min((best(it, 2), size) for size, it in work.items())
+        labels = np.asarray(work[size]()).reshape(16, -1)
+    return seconds / labels.size, size, labels
 
 
-def whole_tile():
-    ws = archive("tile", 10_980)
-    ws.train("crops", "s2", labels="labels", name="m", epochs=1)
-    start = time.perf_counter()
-    peak = peak_megabytes("-w", "tile", "predict", "m", "-c", "s2", "--to", "map")
-    print(f"10,980 x 10,980, {DATES} dates: {time.perf_counter() - start:.0f} s, {peak} MB")
+def predict(ws, name):
+    return ws.predict(name, "s2", to=fresh_name())
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        stack = archive("stack", SIDE)
-        columns = [
-            "store to store, s",
-            "in memory, s",
-            "peer, s",
-            "speed",
-            "in memory",
-            "same labels",
-        ]
-        print_rows(["model", *columns], [compare(stack, *pair) for pair in MODELS.items()])
-        whole_tile()
+def mapped(ws, name, model, title, pixels, repeats):
+    net, _, machine = model
+    ours = python(partial(predict, ws, name), repeats, warm=bare.warm)
+    row = partial(Row, "Map crops, store to store", title, "Python", ours)
+    seconds, (x, *days), (found, _) = bare.network(partial(predict, ws, name))
+    yield row("The bare network", seconds, 1 / 1.25)
+    seconds, size, labels = pixel_by_pixel(net, machine, x, days)
+    assert (found[0, :16].numpy() == labels).mean() > 0.999
+    peer = "`SVC.predict`" if machine else "That patch by patch"
+    yield row(peer, seconds * pixels, 10 if machine or net.halo > 2 else 2)
+    return size
+
+
+def whole_job(models, folder):
+    """The model is at hand on both sides. Its workspace is copied, which counts."""
+    ws = swath.open(shutil.copytree(models, OUT / "workspace"))
+    ws.ingest(folder, "new", scale=inputs.SCALE)
+    ws.predict("m", "new", to="map")
+    return ws.export("map", OUT / "map.tif")
+
+
+def from_cogs(models, model, batch, folder, title, size):
+    (net, spec, _), work = model, "From COGs to a crop map COG"
+    ours = python(partial(whole_job, models, folder), 2, warm=bare.warm)
+    with rasterio.open(OUT / "map.tif") as file:
+        wanted = file.read(1)
+    peer = partial(crop_peers.crop_map, Series(folder), net, spec, batch, OUT / "map.tif")
+    row = partial(Row, work, title, peer="odc-stac + dask + torch + rioxarray")
+    yield row("Python", ours, theirs=best(peer, 1 + (size == "small")), target=10)
+    with rasterio.open(OUT / "map.tif") as file:
+        assert (np.unique(wanted)[file.read(1)] == wanted).mean() > 0.999
+    if size != "usual":
+        return
+
+    def copied():
+        shutil.rmtree("copy", ignore_errors=True)
+        return shutil.copytree(models, "copy")
+
+    steps = [
+        {"ingest": {"sources": str(folder), "collection": "new", "scale": inputs.SCALE}},
+        {"predict": {"model": "m", "collection": "new", "to": "map"}},
+        {"export": {"collection": "map", "output": str(OUT / "map.tif")}},
+    ]
+    lines = [
+        ("ingest", folder, "-c", "new", "--scale", inputs.SCALE),
+        ("predict", "m", "-c", "new", "--to", "map"),
+        ("export", "map", "-o", OUT / "map.tif"),
+    ]
+    root = copied()
+    seconds, peaks = zip(*(cli("-w", root, *line, repeats=1) for line in lines), strict=True)
+    yield row("CLI", ours._make([sum(seconds), max(peaks)]), theirs=script(peer, 1))
+    yield row("Flow", flow(copied, *steps), theirs=script(peer, 1, as_flow=True))
+
+
+def rows(sizes):
+    for size in sizes:
+        (height, width), ws = SHAPES[size], swath.open(size)
+        folder = inputs.series(Path(f"{size}-files"), DATES, height, width, step=30)
+        ws.ingest(folder, "s2", scale=inputs.SCALE)
+        ws.ingest(inputs.labels(Path("labels.tif"), max(folder.iterdir())), "labels", kind="labels")
+        title = f"{DATES} dates of 4 × {height:,} × {width:,}"
+        for number, (arch, settings) in enumerate(
+            list(MODELS.items())[: 9 if size == "usual" else 1]
+        ):
+            model = train(ws, name := f"m{number or ''}", settings)
+            repeats = 1 if size == "large" or "3d" in arch else 3
+            batch = yield from mapped(ws, name, model, f"{title}, {arch}", height * width, repeats)
+            if not number:
+                models = Path(f"{size}-model")
+                shutil.copytree(ws.root, models, ignore=shutil.ignore_patterns("s2", "c[0-9]*"))
+                yield from from_cogs(models, model, batch, folder, title, size)
+        shutil.rmtree(size)

@@ -121,7 +121,7 @@ def orthomosaic(path, side):
 
 def labels(path, like, size=256):
     with rasterio.open(like) as source:
-        nir = source.read(4, window=((0, size), (0, size)))
+        nir = source.read(source.count, window=((0, size), (0, size)))
         place = {"crs": source.crs, "transform": source.transform}
     with rasterio.open(path, "w", "GTiff", size, size, 1, dtype="uint8", **place) as file:
         file.write((nir // 700 + 1).astype(np.uint8), 1)

@@ -1,8 +1,6 @@
-"""Photos per second from the store, and from 12-megapixel files. See docs/benchmarks.md."""
+"""Diagnosing 12-megapixel photos from the store, beside a loop over their files."""
 
-import os
-import tempfile
-from itertools import count
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -13,19 +11,18 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 import swath
-from swath.cli.output import print_rows
-from swath.stages.leaves.predict import Diagnoser
+from swath.stages.leaves.predict import _network
 from swath.store.threads import CORES
-from tests.benchmarks.timing import best, call
+from tests.benchmarks.timing import Row, cli, fastest, flow, fresh_name, python
 
-PHOTOS, SIZE = 96, 224
+PHOTOS, SIZE = {"small": 10, "usual": 48, "large": 480}, 224
 
 
-def write_photos(folder):
+def write_photos(folder, count):
     """Synthetic, with about the 3 MB that a phone's take."""
     rng = np.random.default_rng(0)
     grain = rng.integers(0, 9, (3000, 4000, 3), np.uint8)
-    for number in range(PHOTOS):
+    for number in range(count):
         shapes = cv2.resize(rng.integers(0, 240, (60, 80, 3), np.uint8), (4000, 3000))
         (path := folder / "ab"[number % 2] / f"{number}.jpg").parent.mkdir(
             parents=True, exist_ok=True
@@ -48,20 +45,25 @@ def loop(net, folder, workers, **loader):
         net(pixels)
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        write_photos(folder := Path("photos"))
-        ws, names = swath.open("workspace"), map(str, count())
-        times = {"ingest": best(lambda: ws.ingest(folder, "c", kind="labels"), 1)}
-        (model,) = ws.train("leaves", "c", name="m", epochs=1, fraction=0.2).items
-        net = Diagnoser(ws.root, model, "").net.eval()
-        line = "-w", ws.root, "predict", "m", "-c", "c", "--to"
-        times["Swath, store to catalog"] = best(lambda: ws.predict("m", "c", to=next(names)))
-        times["the same by the command line"] = best(lambda: call("swath", *line, next(names)), 1)
-        for title, loader in {"": {}, ", decoding at 1/8": {"loader": drafted}}.items():
-            times[f"ImageFolder + DataLoader{title}"] = min(
-                best(lambda n=n, loader=loader: loop(net, folder, n, **loader), 1)
-                for n in (0, CORES)
-            )
-        print_rows(["work", "s", "photos a second"], [(w, s, PHOTOS / s) for w, s in times.items()])
+def rows(sizes):
+    ws = swath.open("workspace")
+    for size in filter(PHOTOS.__contains__, sizes):
+        write_photos(folder := Path(size), PHOTOS[size])
+        title = f"{PHOTOS[size]} of 12 megapixels"
+        ours = cli("-w", ws.root, "ingest", folder, "-c", size, "--kind", "labels", repeats=1)
+        yield Row("Ingest photos", title, "CLI", ours)
+        if not ws.catalog.current("models"):
+            (model,) = ws.train("leaves", size, name="m", epochs=1).items
+        row, net = partial(Row, "Diagnose photos", title), _network(ws.root, model).eval()
+        ours = python(lambda size=size: ws.predict("m", size, to=fresh_name()))
+        peers = {"`ImageFolder` + `DataLoader`": {}, "That decoding at 1/8": {"loader": drafted}}
+        for peer, loader in list(peers.items())[: 1 + (size == "usual")]:
+            ways = [(it, partial(loop, net, folder, it, **loader)) for it in (0, CORES)]
+            seconds = fastest(ways, 1 + (size != "large"))[1]
+            yield row("Python", ours, peer, seconds, None if loader else 2)
+        if size != "small":
+            line = "-w", ws.root, "predict", "m", "-c", size, "--to", fresh_name
+            yield row("CLI", cli(*line, repeats=1))
+        if size == "usual":
+            step = {"predict": {"model": "m", "collection": size, "to": fresh_name}}
+            yield row("Flow", flow(ws.root, step))

@@ -1,13 +1,7 @@
-"""How fast clouds are segmented, beside the machine's matrix rate. See docs/benchmarks.md.
-
-An argument sets the millions of points of the large survey. Default: 50.
-"""
+"""Segmenting clouds. The peers are fixed rates, scaled by the machine's rate of matrix products."""
 
 import os
-import sys
-import tempfile
-import time
-from itertools import count
+from functools import partial
 from unittest.mock import patch
 
 import laspy
@@ -15,11 +9,10 @@ import numpy as np
 import torch
 
 import swath
-from swath.cli.output import print_rows
 from swath.nets import device, ptv3, voxels
-from tests.benchmarks import inputs
+from tests.benchmarks import bare, inputs
 from tests.benchmarks.point_accuracy import LABELLED
-from tests.benchmarks.timing import best, call, peak_megabytes
+from tests.benchmarks.timing import Row, Timed, best, cli, flow, fresh_name, python
 
 
 def matrix_rate():
@@ -40,56 +33,37 @@ def standard(precision):
             net(features.to(where), voxels.z_order(grid.to(where))).cpu()
 
     with patch.dict(os.environ, SWATH_PRECISION=precision):
-        return f"standard, {precision}, in memory", len(grid), best(run), ""
+        return len(grid), Timed(best(run))
 
 
-def store_to_store(ws, collection, title, repeats=2):
-    points = sum(item.properties["pc:count"] for item in ws.search(collection))
-    names = (f"{collection}-{number}" for number in count())
-    yield (
-        title,
-        points,
-        best(lambda: ws.predict("default", collection, to=next(names)), repeats),
-        "",
-    )
-    line = "-w", ws.root, "predict", "default", "-c", collection, "--to"
-    yield (
-        "the same by the command line",
-        points,
-        best(lambda: call("swath", *line, next(names)), 1),
-        "",
-    )
-
-
-def large(ws, millions):
-    ws.ingest(inputs.cloud("large.laz", millions * 10**6), "large")
-    start = time.perf_counter()
-    peak = peak_megabytes("-w", ws.root, "predict", "default", "-c", "large", "--to", "large-0")
-    return (
-        "one synthetic survey, by the command line",
-        millions * 10**6,
-        time.perf_counter() - start,
-        peak,
-    )
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        rate, rows = matrix_rate(), [standard("mixed"), standard("float32")]
-        ws = swath.open("workspace")
-        ws.ingest(LABELLED / "train", "dense")
-        ws.ingest(LABELLED / "thinned", "sparse")
-        ws.train("points", "dense", name="default", classes=LABELLED / "classes.yaml", epochs=1)
-        rows += store_to_store(ws, "dense", "default, 11 tiles of Lidar HD")
-        rows += store_to_store(ws, "sparse", "default, 3 tiles thinned to 0.3 points per m²", 1)
-        if millions := int(next(iter(sys.argv[1:]), 50)):
-            rows.append(large(ws, millions))
-        print(f"float32 matrix product: {rate:.0f} GFLOP/s before, {matrix_rate():.0f} after")
-        print_rows(
-            ["work", "voxels or points", "s", "per second", "per 175 GFLOP/s", "peak MB"],
-            [
-                (w, n, round(s, 2), round(n / s), round(n / s * 175 / rate), mb)
-                for w, n, s, mb in rows
-            ],
-        )
+def rows(sizes):
+    rate, ws = matrix_rate(), swath.open("workspace")
+    ws.ingest(LABELLED / "train", "usual")
+    ws.train("points", "usual", name="m", classes=LABELLED / "classes.yaml", epochs=1)
+    for precision in ("mixed", "float32") if "usual" in sizes else ():
+        count, ours = standard(precision)
+        title, peer = f"{count:,} voxels, {precision}", f"Published code, at {rate:.0f} GFLOP/s"
+        theirs = count / (7000 * rate / 175)
+        yield Row("`standard` network in memory", title, "Python", ours, peer, theirs, 2)
+    sources = {
+        "small": lambda: min((LABELLED / "test").glob("*.laz")),
+        "large": lambda: inputs.cloud("large.laz", 50_000_000),
+        "fresh": lambda: LABELLED / "thinned",
+    }
+    for size in sizes:
+        if size in sources:
+            ws.ingest(sources[size](), size)
+        count = sum(item.properties["pc:count"] for item in ws.search(size))
+        kind = {"large": "synthetic", "fresh": "0.3 to the m²"}.get(size, "Lidar HD")
+        title = f"{count / 1e6:.2g} million points, {kind}"
+        peer = {"peer": "100,000 points a second", "theirs": count / 100_000}
+        row = partial(Row, "Segment, store to store", title, **peer)
+        line = "-w", ws.root, "predict", "m", "-c", size, "--to", fresh_name
+        if size != "large":
+            ours = python(lambda size=size: ws.predict("m", size, to=fresh_name()), 2, bare.warm)
+            yield row("Python", ours, target=1)
+        if size in ("usual", "large"):
+            yield row("CLI", cli(*line, repeats=1), target=1)
+        if size == "usual":
+            step = {"predict": {"model": "m", "collection": size, "to": fresh_name}}
+            yield row("Flow", flow(ws.root, step, repeats=1))

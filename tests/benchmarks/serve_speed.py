@@ -1,18 +1,15 @@
-"""The catalog beside pgSTAC, tiles beside rio-tiler, and many clients. See docs/benchmarks.md.
+"""The catalog beside pgSTAC, tiles beside rio-tiler, and many clients.
 
 It needs PostgreSQL with PostGIS, whose `initdb` is on the PATH or where Debian puts it.
-Arguments: the number of items (default: a million), then any of catalog, tiles and clients.
 """
 
 import http.client
 import json
-import os
 import random
+import re
 import shutil
 import statistics
 import subprocess
-import sys
-import tempfile
 import threading
 import time
 from collections import Counter
@@ -26,12 +23,13 @@ import orjson
 import shapely
 
 import swath
-from swath.cli.output import print_rows
 from tests import make, services
 from tests.benchmarks import inputs
-from tests.benchmarks.timing import PROGRAMS, best, call
+from tests.benchmarks.timing import PROGRAMS, Row, Timed, best, cli
 from tests.serve.test_tiles import tile_at
 
+COUNTS = {"small": 10_000, "large": 1_000_000}
+TARGETS = {"Search by id": 1, "Search by box, time and cloud": 1}  # the others have 2
 START = datetime(2020, 1, 1, tzinfo=UTC)
 PYPGSTAC = PROGRAMS / "uv", "tool", "run", "--quiet", "--from", "pypgstac[psycopg]", "pypgstac"
 GROUPED = "select date_trunc('month', datetime), count(*), avg({}) from {} group by 1"
@@ -79,28 +77,33 @@ def searches(count):
         return {"collections": ["s2"], "limit": 1000, "datetime": f"../{day:%FT%TZ}"}
 
     return {
-        "search by id": [{"ids": [f"S2_{rng.randrange(count)}"]} for _ in range(120)],
-        "search by box, time and cloud": [by_place() for _ in range(120)],
-        "a page of 1,000 items": [page() for _ in range(24)],
+        "Search by id": [{"ids": [f"S2_{rng.randrange(count)}"]} for _ in range(120)],
+        "Search by box, time and cloud": [by_place() for _ in range(120)],
+        "A page of 1,000 items": [page() for _ in range(24)],
     }
 
 
 def median(work, cases):
-    """Milliseconds, after a sixth of the cases have warmed it up. Also gives the answers."""
+    """Seconds, after a sixth of the cases have warmed it up. Also gives the answers."""
     times, answers = [], []
     for case in cases:
         start = time.perf_counter()
         answers.append(work(case))
-        times.append(1000 * (time.perf_counter() - start))
+        times.append(time.perf_counter() - start)
     return statistics.median(times[len(cases) // 6 :]), answers
 
 
 @contextmanager
 def served(root):
+    """Gives its port, and a function that adds its peak of memory to some seconds."""
     line = [PROGRAMS / "swath", "-w", root, "serve", "--port", port := services.free_port()]
     with services.running(line, Path("serve.log")) as process:
         services.until(lambda: process.poll() or "STAC API" in Path("serve.log").read_text(), 600)
-        yield port
+        status = Path(f"/proc/{process.pid}/status")
+        yield (
+            port,
+            lambda it: Timed(it, int(re.findall(r"VmHWM:\s+(\d+)", status.read_text())[0]) >> 10),
+        )
         process.terminate()
         process.wait()
     Path("serve.log").unlink()
@@ -148,19 +151,20 @@ _TUNING += "max_wal_size=16GB synchronous_commit=off fsync=off jit=off"
 
 def catalog(count):
     write_items(path := Path("items.ndjson"), count)
-    cases, ours, theirs = searches(count), {}, {}
-    line = "-w", "million", "ingest", path, "-c", "s2", "--index-only"
-    ours["bulk load"] = 1000 * best(partial(call, "swath", *line), 1), None
+    cases, ours, theirs, ws = searches(count), {}, {}, swath.open(f"items{count}")
+    line = "-w", ws.root, "ingest", path, "-c", "s2", "--index-only"
+    ours["Bulk load"] = "CLI", cli(*line, repeats=1), None
     query = GROUPED.format("cloud_cover", "items")
-    ws, start = swath.open("million"), time.perf_counter()
-    with served(ws.root) as port:
-        print(f"The server starts in {time.perf_counter() - start:.1f} s.")
-        ours |= {name: median(asker(port), own) for name, own in cases.items()}
-    ours["group by month"] = median(lambda _: ws.sql(query).fetchall(), range(6))[0], None
-    print({name: round(it[0], 1) for name, it in ours.items()})
+    with served(ws.root) as (port, measured):
+        for name, own in cases.items():
+            seconds, answers = median(asker(port), own)
+            ours[name] = "HTTP", measured(seconds), answers
+    seconds, _ = median(lambda _: ws.sql(query).fetchall(), range(6))
+    ours["Group by month"] = "Python", Timed(seconds), None
+    by_command = cli("-w", ws.root, "sql", query)
     with pgstac() as (url, db):
         line = [*PYPGSTAC, "load", "items", path, "--dsn", url, "--method", "insert"]
-        theirs["bulk load"] = 1000 * best(partial(subprocess.run, line, check=True), 1), None
+        theirs["Bulk load"] = best(partial(subprocess.run, line, check=True), 1), None
         db.execute("vacuum analyze")
 
         def search(terms):
@@ -168,18 +172,20 @@ def catalog(count):
 
         theirs |= {name: median(search, own) for name, own in cases.items()}
         query = GROUPED.format("(content -> 'properties' ->> 'eo:cloud_cover')::float", "items")
-        theirs["group by month"] = median(lambda _: db.execute(query).fetchall(), range(6))[0], None
-    for name, (own, answers) in ours.items():
+        theirs["Group by month"] = median(lambda _: db.execute(query).fetchall(), range(6))[0], None
+    for name, (through, own, answers) in ours.items():
         for pair in zip(answers or (), theirs[name][1] or (), strict=True):
             one, other = (
                 [it["properties"]["datetime"] for it in json.loads(text)["features"]]
                 for text in pair
             )
             assert one == other, name
-        yield name, own, theirs[name][0]
+        title = f"{count:,} items"
+        yield Row(name, title, through, own, "pgSTAC", theirs[name][0], TARGETS.get(name, 2))
+    yield Row("Group by month", title, "CLI", by_command, "pgSTAC", theirs["Group by month"][0])
 
 
-def tiles(_):
+def tiles():
     from rio_tiler.io import Reader
 
     ws = swath.open("scene")
@@ -195,20 +201,18 @@ def tiles(_):
         picture = reader.tile(tile.x, tile.y, tile.z)
         return picture.rescale([(0, 3000)]).render(img_format="PNG", zlevel=1)
 
-    with served(ws.root) as port, Reader(str(cog)) as reader:
+    with served(ws.root) as (port, measured), Reader(str(cog)) as reader:
         ask, own = asker(port), f"/collections/s2/items/{item.id}/tiles/{{}}/{{}}/{{}}.png"
-        for zoom in (10, 11, 12, 13, 14, 15):
+        for zoom in (10, 12, 14, 15):
             places = ((rng.uniform(west, east), rng.uniform(south, north)) for _ in range(60))
             cases = [tile_at(*it, zoom) for it in places if inner.intersects(shapely.Point(it))]
-            yield (
-                f"a tile at zoom {zoom}",
-                median(lambda tile: ask(own.format(*tile)), cases)[0],
-                median(peer, cases)[0],
-            )
+            ours = measured(median(lambda tile: ask(own.format(*tile)), cases)[0])
+            theirs = median(peer, cases)[0]
+            yield Row("A map tile", f"Zoom {zoom}", "HTTP", ours, "rio-tiler", theirs, 2)
 
 
 def clients(count):
-    root, done = Path("million" if Path("million").exists() else "scene"), threading.Event()
+    root, done = Path(f"items{count}"), threading.Event()
     ws = swath.open(root)
     (item,) = ws.ingest(make.band(Path("a_2020-01-01.tif"), shape=(600, 600)), "new").items
     tile = "/collections/new/tiles/{}/{}/{}.png".format(
@@ -227,27 +231,23 @@ def clients(count):
                 outcomes[repr(error)[:200]] += 1
         return outcomes
 
-    with served(root) as port, ThreadPoolExecutor(32) as pool:
+    with served(root) as (port, measured), ThreadPoolExecutor(32) as pool:
         running, end, years = pool.map(client, range(32)), time.monotonic() + 60, 0
         while time.monotonic() < end:
             folder = make.season(Path(f"in/{years}"), year=2021 + years)
-            call("swath", "-w", root, "ingest", folder, "-c", "new")
+            cli("-w", root, "ingest", folder, "-c", "new", repeats=1)
             years += 1
         done.set()
-        print(f"32 clients for a minute, during {years} ingests: {dict(sum(running, Counter()))}")
-    return []
+        outcomes = sum(running, Counter())
+        assert list(outcomes) == ["answers"], outcomes
+        title = f"{outcomes['answers']:,} answers and no error, during {years} ingests"
+        yield Row("32 clients for a minute", title, "HTTP", measured(60 / outcomes["answers"]))
 
 
-if __name__ == "__main__":
-    sys.stdout.reconfigure(line_buffering=True)
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        os.environ["XDG_CACHE_HOME"] = folder
-        count, *names = sys.argv[1:] or [10**6]
-        for name in names or ("catalog", "tiles", "clients"):
-            rows = [
-                (w, round(a, 1), round(b, 1), round(b / a, 1))
-                for w, a, b in globals()[name](int(count))
-            ]
-            if rows:
-                print_rows(["work", "Swath, ms", "peer, ms", "times as fast"], rows)
+def rows(sizes):
+    for size in filter(COUNTS.__contains__, sizes):
+        yield from catalog(COUNTS[size])
+    if "usual" in sizes:
+        yield from tiles()
+    if "large" in sizes:
+        yield from clients(COUNTS["large"])

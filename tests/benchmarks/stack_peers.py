@@ -1,8 +1,9 @@
 """Reading a series of COGs with odc-stac, stackstac, lazycogs and TorchGeo."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -80,13 +81,18 @@ class Series:
         return [np.multiply(it, SCALE, out=it) for it in found] if physical else found
 
     def stackstac(self, bounds, physical, chunk):
+        import pandas
         import stackstac
 
         fill = np.float32("nan") if physical else np.uint16(0)
-        found = stackstac.stack(
-            self.documents, epsg=int(CRS[5:]), resolution=10, bounds=bounds, chunksize=chunk,
-            dtype=fill.dtype, fill_value=fill, rescale=False, properties=False, band_coords=False,
-        ).values.swapaxes(0, 1)  # fmt: skip
+        parse = pandas.to_datetime  # stackstac gives it an argument that pandas 3 has dropped
+        with patch("pandas.to_datetime", lambda times, **_: parse(times)):
+            lazy = stackstac.stack(
+                self.documents, epsg=int(CRS[5:]), resolution=10, bounds=bounds, chunksize=chunk,
+                dtype=fill.dtype, fill_value=fill, rescale=False, properties=False,
+                band_coords=False,
+            )  # fmt: skip
+        found = lazy.values.swapaxes(0, 1)
         return np.multiply(found, SCALE, out=found) if physical else found
 
     def lazycogs(self, bounds, physical, chunk):
@@ -102,10 +108,53 @@ class Series:
             np.copyto(found, np.nan, where=missing)
         return found
 
+    def torchgeo(self, side, count, workers):
+        from torch.utils.data import DataLoader
+        from torchgeo.datasets import RasterDataset, stack_samples
+        from torchgeo.samplers import RandomPatchSampler, RandomTimestampSampler
+
+        class Scenes(RasterDataset):
+            filename_glob, date_format = "*_blue.tif", "%Y-%m-%d"
+            filename_regex = r"S2_(?P<date>[\d-]+)_(?P<band>[a-z]+)\.tif"
+            separate_files, all_bands = True, BANDS
+
+        with rasterio.Env(**_GDAL):
+            scenes = Scenes(self.folder)
+            places = RandomPatchSampler(scenes, size=side, length=count)
+            sampler = places @ RandomTimestampSampler(scenes, length=count)
+            loader = DataLoader(
+                scenes, 16, sampler=sampler, num_workers=workers, collate_fn=stack_samples,
+                multiprocessing_context="fork" if workers else None,
+            )  # fmt: skip
+            shapes = [batch["image"].shape for batch in loader]
+        assert shapes == [(16, len(BANDS), side, side)] * (count // 16), shapes
+
+    def zonal(self, fields):
+        """The count, mean, deviation, least and greatest value of each field, band and date."""
+        from rasterio.features import rasterize
+
+        numbered = zip(fields, range(1, len(fields) + 1), strict=True)
+        zones = rasterize(
+            numbered, self.profile["shape"], transform=self.profile["transform"]
+        ).ravel()
+        inside = np.flatnonzero(zones)
+        inside = inside[zones[inside].argsort(kind="stable")]
+        starts = np.flatnonzero(np.diff(zones[inside], prepend=0))
+        found = []
+        for band in self.odc_stac(self.profile["bounds"], True, 4096):
+            values = band.reshape(len(band), -1).take(inside, 1)
+            clear = np.nan_to_num(values).astype(float)
+            sums = [
+                np.add.reduceat(it, starts, 1, "f8") for it in (values == values, clear, clear**2)
+            ]
+            found.append([*sums, *(end.reduceat(values, starts, 1) for end in (np.fmin, np.fmax))])
+        return found
+
+    def to_zarr(self, path):
+        self.odc(self.profile["bounds"], True, 2048).to_zarr(path)
+
     def ways(self, bounds, physical):
         """Each peer with each of the settings that may suit it."""
-        from functools import partial
-
         tried = {"odc-stac": (None, 4096), "stackstac": (4096,), "lazycogs": (None, 1)}
         return [
             (name, partial(getattr(self, name.replace("-", "_")), bounds, physical, chunk))

@@ -41,7 +41,9 @@ def draw_raster(layers: Mapping[str, Layer], path: Path) -> None:
         rgb = data
         if data.dtype != np.uint8:
             light = [it.band.physical(level) for it, level in zip(shown, levels, strict=True)]
-            rgb = stretch(np.stack(light, axis=-1), valid) ** 0.6 * 255
+            low, high = percentiles(lit := np.stack(light, axis=-1), valid)
+            # Where all is cloud or snow, the darkest of it is no black.
+            rgb = between(lit, min(low, abs(high) / 4), high) ** 0.6 * 255
     else:
         rgb = ramp(stretch(data[..., 0], valid))
     north_up = np.s_[

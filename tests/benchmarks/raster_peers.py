@@ -1,7 +1,8 @@
-"""What Swath is timed against. Run as a script, it is the peer of `swath ingest`."""
+"""What raster ingest and export are timed against. Each imports only what it uses."""
 
-import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 CHUNKS = (1024, 2048, 4096)  # all are tried in every run, and the fastest counts
 _PIPELINES = {
@@ -69,13 +70,41 @@ def rioxarray_reprojected(path, out, chunk, way, grid, how):
         array.chunk(chunks).to_dataset(name="data").to_zarr(f"{out}/0.zarr")
 
 
-def rioxarray_stack(paths):
-    import rioxarray
+def rioxarray_to_cog(workspace, path):
+    import rioxarray  # noqa: F401
     import xarray
+    import zarr
 
-    scenes = [rioxarray.open_rasterio(p, chunks=-1, lock=False, masked=True) for p in paths]
-    return (xarray.concat(scenes, "time") * 0.0001).load()
+    (store,) = workspace.glob("assets/*/*/data.zarr")
+    with zarr.config.set({"codec_pipeline.path": _PIPELINES["tuned"]}):
+        scene = xarray.open_zarr(store, mask_and_scale=False, decode_coords="all").to_dataarray()
+        scene.load().rio.to_raster(
+            path, driver="COG", compress="deflate", level=4, predictor="yes", resampling="average",
+            num_threads="all_cpus",
+        )  # fmt: skip
 
 
-if __name__ == "__main__":
-    rioxarray_to_zarr(sys.argv[3:], *sys.argv[1:3])
+def decode(paths, side, out=None):
+    """With `out`, it also compresses the chunks as Swath does, and writes them as they come."""
+    import numpy as np
+    import rasterio
+    from numcodecs import blosc
+
+    from swath.store.grids import Window
+    from swath.store.threads import CORES
+
+    def read(task):
+        number, (path, window) = task
+        with rasterio.open(path) as file:
+            data = file.read(window=rasterio.windows.Window.from_slices(*window.slices))
+        if out:
+            chunks = product(data, Window(0, 0, *window.shape).split(256))
+            parts = (np.ascontiguousarray(band[chunk.slices]) for band, chunk in chunks)
+            with (out / str(number)).open("wb") as file:
+                file.writelines(blosc.compress(it, b"lz4", 1, blosc.BITSHUFFLE) for it in parts)
+
+    with rasterio.open(paths[0]) as file:
+        across = file.width if file.block_shapes[0][1] == file.width else side
+        windows = list(Window(0, 0, *file.shape).split(side, across))
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(read, enumerate(product(paths, windows))))
