@@ -16,6 +16,7 @@ from deltalake import (
     DeltaTable,
     PostCommitHookProperties,
     Transaction,
+    WriterProperties,
     write_deltalake,
 )
 from deltalake.exceptions import CommitFailedError
@@ -25,14 +26,17 @@ from swath_catalog.catalog import FORMAT, MARKER, Catalog
 from swath_catalog.errors import ConflictError, SwathError, TransientError
 from swath_catalog.item import Item, Key
 from swath_catalog.places import Place
-from swath_catalog.table import EMPTY, to_table
+from swath_catalog.table import EMPTY, Rows, to_table
 from swath_catalog.times import TICK, utc
+from swath_catalog.versions import Versions
 
 _PATIENCE = 120  # seconds spent retrying while other writers win
 _SMALL_FILES = 8  # every query opens each file, so more than this many are merged
 _SIZES = (1 << 20, 32 << 20)  # bytes
 _SWEEP_EVERY = 500  # commits
+_ABSENT = 0, None  # the version and fingerprint of what was never written
 _NO_TIDYING = PostCommitHookProperties(cleanup_expired_logs=False)  # it lists the whole log
+_MERGED = WriterProperties(compression="ZSTD", compression_level=1)  # as small as at 4, the default
 # History is rows, so Delta's own is needed only by the queries and commits under way.
 _RETENTION = {
     "delta.logRetentionDuration": "interval 1 hours",
@@ -57,6 +61,7 @@ class Change:
     put: Sequence[Item] = ()
     retire: Sequence[Item] = ()
     expect: Mapping[Key, str] = field(default_factory=dict)  # a key left out must not exist
+    rows: Rows | None = None  # many items of one collection, in place of `put` and `retire`
 
     @classmethod
     def writing(cls, item: Item, over: Item | None, retire: Sequence[Item] = ()) -> Change:
@@ -72,15 +77,19 @@ def check_writable(catalog: Catalog) -> None:
         )
 
 
-def commit(catalog: Catalog, changes: Sequence[Change]) -> list[list[Item] | ConflictError]:
+Written = list[Item] | Versions  # the latter for a change of `rows`
+
+
+def commit(catalog: Catalog, changes: Sequence[Change]) -> list[Written | ConflictError]:
     """Commit, in one transaction, each change whose expectations still hold.
 
     Gives, for each change, the items it wrote or the conflict that kept it out.
     """
     root = catalog.root
-    ids = {"ids": json.dumps([it.id for change in changes for it in (*change.put, *change.retire)])}
+    packed = [change.rows or Rows.of([*change.put, *change.retire]) for change in changes]
+    ids = {"ids": json.dumps([name for own in packed for name in own.ids])}
     deadline = time.monotonic() + _PATIENCE
-    results: list[list[Item] | ConflictError] = []
+    results: list[Written | ConflictError] = []
     now = None
     while True:
         snapshot = snapshots.load(root) or _create(root)
@@ -89,11 +98,19 @@ def commit(catalog: Catalog, changes: Sequence[Change]) -> list[list[Item] | Con
         if now and catalog.rows(_LANDED, ids | {"now": now}, files):
             return results
         found = catalog.rows(_LATEST, ids, files)
-        latest = {Key(r["collection"], r["id"]): (r["version"], r["fingerprint"]) for r in found}
+        latest = {(r["collection"], r["id"]): (r["version"], r["fingerprint"]) for r in found}
         # An item's versions stay in the order of their times, whichever machine's clock is behind.
         now = max([datetime.now(UTC), *(utc(row["committed"]) + TICK for row in found)])
-        rows: list[tuple[Item, int, bool]] = []
-        results = [_apply(change, latest, rows, now) for change in changes]
+        rows, versions, deleted, results = Rows.of([]), list[int](), list[bool](), []
+        for change, own in zip(changes, packed, strict=True):
+            retired = [False] * (len(own) - len(change.retire)) + [True] * len(change.retire)
+            if isinstance(numbers := _apply(change, own, retired, latest), ConflictError):
+                results.append(numbers)
+                continue
+            rows.extend(own)
+            versions += numbers
+            deleted += retired
+            results.append(_written(catalog, change, numbers, now))
         if not rows:
             return results
         # Plain appends never conflict in Delta. Sharing one application id makes any two that
@@ -103,7 +120,7 @@ def commit(catalog: Catalog, changes: Sequence[Change]) -> list[list[Item] | Con
             with snapshots.using(root):
                 write_deltalake(
                     snapshot,
-                    to_table(rows, now),
+                    to_table(rows, versions, deleted, now),
                     mode="append",
                     commit_properties=guard,
                     post_commithook_properties=_NO_TIDYING,
@@ -120,23 +137,29 @@ def commit(catalog: Catalog, changes: Sequence[Change]) -> list[list[Item] | Con
 
 def _apply(
     change: Change,
-    latest: dict[Key, tuple[int, str | None]],
-    rows: list[tuple[Item, int, bool]],
-    now: datetime,
-) -> list[Item] | ConflictError:
-    expect = {item.key: item.fingerprint for item in change.retire} | dict(change.expect)
-    touched = [(item.key, item, False) for item in change.put]
-    touched += [(item.key, item, True) for item in change.retire]
-    for key, _, _ in touched:
-        if latest.get(key, (0, None))[1] != expect.get(key):
-            return ConflictError(f"Another writer changed {key} meanwhile. Run this again.")
-    for key, item, deleted in touched:
-        version = latest.get(key, (0, None))[0] + 1
-        latest[key] = version, (None if deleted else item.fingerprint)
-        rows.append((item, version, deleted))
-    return [
-        replace(it, version=latest[key][0], committed=now) for key, it, gone in touched if not gone
-    ]
+    rows: Rows,
+    retired: Sequence[bool],
+    latest: dict[tuple[str, str], tuple[int, str | None]],
+) -> list[int] | ConflictError:
+    """The versions that its rows get, which `latest` then has."""
+    expect: dict[tuple[str, str], str] = {item.key: item.fingerprint for item in change.retire}
+    expect.update(change.expect.items())
+    for key in (keys := rows.keys):
+        if latest.get(key, _ABSENT)[1] != expect.get(key):
+            return ConflictError(f"Another writer changed {Key(*key)} meanwhile. Run this again.")
+    numbers = []
+    for key, fingerprint, gone in zip(keys, rows.fingerprints, retired, strict=True):
+        numbers.append(version := latest.get(key, _ABSENT)[0] + 1)
+        latest[key] = version, (None if gone else fingerprint)
+    return numbers
+
+
+def _written(catalog: Catalog, change: Change, numbers: Sequence[int], now: datetime) -> Written:
+    if rows := change.rows:
+        collection = rows.columns["collection"][0]
+        return Versions(catalog, collection, dict(zip(rows.ids, numbers, strict=True)))
+    pairs = zip(change.put, numbers, strict=False)  # the rest are of what it retired
+    return [replace(item, version=version, committed=now) for item, version in pairs]
 
 
 def _create(root: Place) -> DeltaTable:
@@ -182,7 +205,12 @@ def _tidy(root: Place, snapshot: DeltaTable) -> None:
 
 def _merge(snapshot: DeltaTable, target: int) -> None:
     """The old files stay for now, so that running queries can finish."""
-    snapshot.optimize.compact(target_size=target, post_commithook_properties=_NO_TIDYING)
+    snapshot.optimize.compact(
+        target_size=target,
+        max_concurrent_tasks=1,  # each holds over 100 MB
+        writer_properties=_MERGED,
+        post_commithook_properties=_NO_TIDYING,
+    )
 
 
 def _sweep(snapshot: DeltaTable, *, full: bool) -> None:

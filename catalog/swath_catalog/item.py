@@ -91,7 +91,7 @@ class Item:
 
     @property
     def bands(self) -> list[str]:
-        return [band["name"] for asset in self.assets.values() for band in asset.get("bands", ())]
+        return [band["name"] for asset in self.assets.values() for band in asset.get("bands") or ()]
 
     def read_as(self, role: str) -> Input:
         return Input(self.collection, self.id, self.fingerprint, role)

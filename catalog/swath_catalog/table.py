@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import compress
 from operator import attrgetter
 from typing import Any
 
@@ -69,65 +71,102 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 EMPTY = f"(select unnest(from_json('[]', '{json.dumps([SCHEMA])}'), max_depth := 2))"
 
 
-def to_table(versions: Sequence[tuple[Item, int, bool]], committed: datetime) -> Table:
-    """Of items, each with its version and whether it is retired.
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """Items in the form that is stored, which is small and quick to send to another process."""
 
-    Building it in pyarrow would import pandas, which is slow.
-    """
-    items = [item for item, _, _ in versions]
-    shapes = [item.geometry for item in items]
-    edges = boxes(shapes)
-    plain = "collection", "id", "kind", "fingerprint", "datetime", "end_datetime"
-    columns: dict[str, list[Any]] = {
-        **{name: list(map(attrgetter(name), items)) for name in plain},
-        **{name: [box and box[n] for box in edges] for n, name in enumerate(_BOX)},
-        "version": [version for _, version, _ in versions],
-        "committed": [committed] * len(items),
-        "deleted": [deleted for _, _, deleted in versions],
-        "geometry": shapely.to_wkb(shapes).tolist() if shapes else [],
-        "place": [item.properties.get("swath:place") for item in items],
-        "cloud_cover": [item.properties.get("eo:cloud_cover") for item in items],
-        "properties": [_json(item.properties) for item in items],
-        "assets": [_json(item.assets) for item in items],
-    }
-    nested = _nested(items)
+    columns: dict[str, list[Any]]
+
+    @classmethod
+    def of(cls, items: Sequence[Item]) -> Rows:
+        shapes = [item.geometry for item in items]
+        edges = boxes(shapes)
+        plain = "collection", "id", "kind", "fingerprint"
+        return cls(
+            {
+                **{name: list(map(attrgetter(name), items)) for name in plain},
+                **{name: [box and box[n] for box in edges] for n, name in enumerate(_BOX)},
+                "datetime": [_ticks(item.datetime) for item in items],
+                "end_datetime": [it.end_datetime and _ticks(it.end_datetime) for it in items],
+                "geometry": shapely.to_wkb(shapes).tolist() if shapes else [],
+                "place": [item.properties.get("swath:place") for item in items],
+                "cloud_cover": [item.properties.get("eo:cloud_cover") for item in items],
+                "properties": [_json(item.properties) for item in items],
+                "assets": [_json(item.assets) for item in items],
+                "nested": list(map(_lists, items)),
+            }
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def ids(self) -> list[str]:
+        return self.columns["id"]
+
+    @property
+    def keys(self) -> list[tuple[str, str]]:
+        return list(zip(self.columns["collection"], self.ids, strict=True))
+
+    @property
+    def fingerprints(self) -> list[str]:
+        return self.columns["fingerprint"]
+
+    @property
+    def size(self) -> int:
+        """Roughly, in bytes."""
+        return sum(sum(map(len, self.columns[it])) for it in ("properties", "assets", "geometry"))
+
+    def where(self, kept: Sequence[bool]) -> Rows:
+        if all(kept):
+            return self
+        return Rows({name: list(compress(values, kept)) for name, values in self.columns.items()})
+
+    def extend(self, more: Rows) -> None:
+        for name, values in self.columns.items():
+            values += more.columns[name]
+
+
+def to_table(rows: Rows, versions: list[int], deleted: list[bool], committed: datetime) -> Table:
+    """Building it in pyarrow would import pandas, which is slow."""
+    columns = dict(rows.columns)
+    columns.update(version=versions, deleted=deleted, committed=[_ticks(committed)] * len(rows))
+    nested = _nested(columns["nested"])
     arrays = {
-        name: nested[name].combine_chunks() if name in _NESTED else _array(columns[name], str(kind))
+        name: nested[name] if name in _NESTED else _array(columns[name], str(kind))
         for name, kind in SCHEMA.items()
     }
     schema = Schema([Field(name, it.type) for name, it in arrays.items()])
     return Table.from_arrays(list(arrays.values()), schema=schema)
 
 
+def _ticks(moment: datetime) -> int:
+    return (moment - _EPOCH) // TICK
+
+
 def _array(values: list[Any], kind: str) -> Array:
     if kind != _TIME:
         return Array(values, _ARROW[kind])
-    ticks = [it and (it - _EPOCH) // TICK for it in values]
-    return Array(ticks, DataType.int64()).cast(DataType.timestamp("us", tz="UTC"))
+    return Array(values, DataType.int64()).cast(DataType.timestamp("us", tz="UTC"))
 
 
-def _nested(items: Sequence[Item]) -> Table:
-    """The columns of lists. Many items have the same in all, so each distinct row is read once."""
-    distinct: dict[str, int] = {}
-    order = [
-        distinct.setdefault(
-            _json([it.bands, [*map(Input._asdict, it.inputs)], [*map(Watch._asdict, it.watches)]]),
-            len(distinct),
-        )
-        for it in items
-    ]
+def _lists(item: Item) -> str:
+    """What it has in the columns of lists, as JSON."""
+    inputs = item.inputs and [*map(Input._asdict, item.inputs)]
+    return _json([item.bands, inputs, item.watches and [*map(Watch._asdict, item.watches)]])
+
+
+def _nested(lists: Sequence[str]) -> dict[str, Array]:
+    """Many items have the same in all of these columns, so each distinct row is read once."""
+    distinct = {text: number for number, text in enumerate(dict.fromkeys(lists))}
     columns = ", ".join(
         f"from_json_strict(own -> {number}, '{json.dumps(kind)}') as {name}"
         for number, (name, kind) in enumerate(_NESTED.items())
     )
-    query = (
-        f"with own as materialized (select number, {columns} "
-        "from unnest(?::json[]) with ordinality t(own, number)) "
-        "select own.* exclude (number) from unnest(?::json::int[]) with ordinality t(n, place) "
-        "join own on number = n + 1 order by place"
-    )
-    rows = views.shared().cursor().sql(query, params=[list(distinct), _json(order)])
-    return Table.from_arrow(rows)
+    query = f"select {columns} from unnest(?::json[]) with ordinality t(own, n) order by n"
+    table = Table.from_arrow(views.shared().cursor().sql(query, params=[list(distinct)]))
+    order = Array([distinct[text] for text in lists], DataType.int64())
+    return {name: table[name].combine_chunks().take(order) for name in _NESTED}
 
 
 def _json(value: object) -> str:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,9 +14,10 @@ from swath import progress
 from swath.store import assets, leases, threads
 from swath_catalog import places
 from swath_catalog.catalog import Catalog
-from swath_catalog.commit import Change, check_writable, commit
+from swath_catalog.commit import Change, Written, check_writable, commit
 from swath_catalog.errors import ConflictError, SwathError, TransientError, explain
 from swath_catalog.item import Item
+from swath_catalog.versions import Versions
 
 T = TypeVar("T")
 
@@ -72,16 +73,36 @@ def first_few(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
-@dataclass(slots=True)
 class Report:
-    """What a step did."""
+    """What a step did. Indexed items are read back from the catalog when first asked for."""
 
-    written: list[Item] = field(default_factory=list)
-    unchanged: list[Item] = field(default_factory=list)
-    retired: list[Item] = field(default_factory=list)
-    failed: list[Failure] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    due: list[str] = field(default_factory=list)  # in a dry run, the jobs that would be done
+    def __init__(
+        self,
+        written: Written | None = None,
+        unchanged: Written | None = None,
+        retired: Sequence[Item] = (),
+        failed: Sequence[Failure] = (),
+        notes: Sequence[str] = (),
+        due: Sequence[str] = (),
+    ) -> None:
+        self._written, self._unchanged = written or [], unchanged or []
+        self.retired, self.failed, self.notes = list(retired), list(failed), list(notes)
+        self.due = list(due)  # in a dry run, the jobs that would be done
+
+    @property
+    def written(self) -> list[Item]:
+        self._written = _listed(self._written)
+        return self._written
+
+    @property
+    def unchanged(self) -> list[Item]:
+        self._unchanged = _listed(self._unchanged)
+        return self._unchanged
+
+    @property
+    def count(self) -> int:
+        """Of `items`, without reading them."""
+        return len(self._written) + len(self._unchanged)
 
     @property
     def items(self) -> list[Item]:
@@ -90,25 +111,57 @@ class Report:
 
     def add(self, later: Report) -> None:
         """Take in the report of a further batch. An item counts once, in its last version."""
-        written = {item.key: item for item in self.written + later.written}
-        unchanged = {item.key: item for item in self.unchanged + later.unchanged}
-        self.written = list(written.values())
-        self.unchanged = [item for key, item in unchanged.items() if key not in written]
+        self._written = _joined(self._written, later._written)
+        self._unchanged = _without(_joined(self._unchanged, later._unchanged), self._written)
         self.retired += later.retired
         self.failed += later.failed
         self.notes += later.notes
         self.due += later.due
 
     def __str__(self) -> str:
-        replaced = sum(item.version > 1 for item in self.written)
+        own = self._written
+        versions = own.numbers.values() if isinstance(own, Versions) else (it.version for it in own)
+        replaced = sum(version > 1 for version in versions)
         counts = {
-            "new": len(self.written) - replaced,
+            "new": len(own) - replaced,
             "replaced": replaced,
-            "unchanged": len(self.unchanged),
+            "unchanged": len(self._unchanged),
             "retired": len(self.retired),
             "failed": len(self.failed),
         }
         return ", ".join(f"{n} {what}" for what, n in counts.items() if n) or "nothing to do"
+
+    def __repr__(self) -> str:
+        return f"<Report: {self}>"
+
+
+def _listed(items: Written) -> list[Item]:
+    return items.read() if isinstance(items, Versions) else items
+
+
+def _alike(one: Versions, other: Versions) -> bool:
+    return (one.catalog, one.collection) == (other.catalog, other.collection)
+
+
+def _joined(own: Written, later: Written) -> Written:
+    """This and `_without` change `own` in place, as it may name millions."""
+    if isinstance(later, Versions) and not own:
+        own = replace(later, numbers={})
+    if isinstance(own, Versions) and isinstance(later, Versions) and _alike(own, later):
+        own.numbers.update(later.numbers)
+    elif later or isinstance(own, list):
+        return list({item.key: item for item in _listed(own) + _listed(later)}.values())
+    return own
+
+
+def _without(own: Written, others: Written) -> Written:
+    if isinstance(own, Versions) and isinstance(others, Versions) and _alike(own, others):
+        for name in own.numbers.keys() & others.numbers.keys():
+            del own.numbers[name]
+    elif own and others:
+        keys = {item.key for item in _listed(others)}
+        return [item for item in _listed(own) if item.key not in keys]
+    return own
 
 
 class BatchError(SwathError):
@@ -127,6 +180,7 @@ class Plan:
     jobs: list[Job] = field(default_factory=list)
     retire: list[Item] = field(default_factory=list)  # with the first commit
     unchanged: list[Item] = field(default_factory=list)
+    kept: Versions | None = None  # in place of `unchanged`, where they are too many to hold
     failed: list[Failure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     review: Callable[[list[Item]], list[str]] | None = None  # further notes, on the outputs
@@ -170,7 +224,7 @@ def preview(planner: Planner) -> Report:
     """What `execute` would do."""
     plan = planner(set())
     due = [job.name for job in plan.jobs]
-    return Report([], plan.unchanged, plan.retire, plan.failed, plan.notes, due)
+    return Report([], plan.kept or plan.unchanged, plan.retire, plan.failed, plan.notes, due)
 
 
 def execute(catalog: Catalog, planner: Planner, runner: Runner, description: str) -> Report:
@@ -206,7 +260,7 @@ def _execute(catalog: Catalog, planner: Planner, runner: Runner, description: st
             raise conflict
         if not conflict and len(report.failed) == failures:
             break
-    report.add(Report(unchanged=plan.unchanged, notes=plan.notes))
+    report.add(Report(unchanged=plan.kept or plan.unchanged, notes=plan.notes))
     if plan.review:
         report.notes += plan.review(report.items)
     if report.failed:
@@ -246,6 +300,9 @@ def _commit(catalog: Catalog, changes: list[Change], report: Report) -> Conflict
             for item in change.put:
                 assets.discard(catalog.root, item)
         else:
-            report.written += result
+            if isinstance(result, Versions):
+                report.add(Report(result))
+            else:
+                report.written.extend(result)
             report.retired += change.retire
     return conflict

@@ -9,6 +9,7 @@ import swath
 from swath_catalog.commit import Change, commit
 from swath_catalog.errors import ConflictError, SwathError
 from swath_catalog.item import Key
+from swath_catalog.table import Rows
 from tests import make
 
 COUNTER = """
@@ -41,6 +42,15 @@ def test_a_change_planned_on_an_old_state_is_kept_out_whole_and_others_land(ws):
     assert isinstance(refused, ConflictError)
     assert [item.id for item in landed] == ["z"]
     assert [(item.id, item.fingerprint) for item in ws.search()] == [("x", "a"), ("z", "a")]
+
+
+def test_rows_are_compared_and_swapped_as_items_are(ws):
+    commit(ws.catalog, [Change([make.item("x")])])
+    rows = Rows.of([make.item("y"), make.item("x", mark="b")])
+    changes = [Change(rows=rows), Change(rows=rows, expect={Key("c", "x"): "a"})]
+    refused, landed = commit(ws.catalog, changes)
+    assert isinstance(refused, ConflictError)
+    assert [(item.id, item.version) for item in landed.read()] == [("y", 1), ("x", 2)]
 
 
 def test_a_retired_item_can_come_back(ws):

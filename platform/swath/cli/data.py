@@ -108,7 +108,7 @@ def ingest(
     try:
         report = workspace(context).ingest(**context.params)
     except BatchError as error:
-        if error.report.items:
+        if error.report.count:
             tell(collection, error.report)
         raise
     tell(collection, report)

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import filterfalse, islice
@@ -19,19 +16,21 @@ from swath.sources.batch import Batch, Target, attempt
 from swath.sources.bundles import Bundle
 from swath.sources.ledger import Ledger
 from swath.sources.products import recognition
-from swath.sources.stac import api, assets, documents, index
+from swath.sources.stac import api, assets, bulk, documents
 from swath.sources.stac.documents import Document
 from swath.sources.stac.entries import Entry
+from swath.sources.stac.selection import Selection, Tally
 from swath.sources.web import Remote, Url
 from swath.store.raster import KINDS, open_all
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.item import EVALUATIONS, MODELS, Item, Key, check_name
+from swath_catalog.table import from_rows
 from swath_catalog.times import Period
 
 _WINDOWED = (".tif", ".tiff", ".jp2")  # read from a server in parts; the rest is downloaded
 _SCENES = 50  # STAC items to a batch, so that commits begin early and signatures stay fresh
-_INDEXED = 50_000
+_HELD = "from _current where collection = ? and kind <> 'remote' order by datetime, id"
 
 
 def run(
@@ -44,7 +43,8 @@ def run(
     *,
     dry: bool,
 ) -> Report:
-    held = catalog.current(check_name(collection))
+    # Indexed items have no sources to know again, and there may be millions.
+    held = from_rows(catalog.rows(_HELD, [check_name(collection)]))
     if collection in (MODELS, EVALUATIONS) or any(item.inputs for item in held):
         raise SwathError(f"The collection '{collection}' is for outputs. Ingest into another one.")
     known = {r["stamp"]: r["checksum"] for item in held for r in item.properties["swath:sources"]}
@@ -116,9 +116,7 @@ class _Ingest:
             else:
                 downloads.append(url)
         if found.documents:
-            used = self._stac(
-                Document(path, path, named) for path, named in found.documents.items()
-            )
+            used = self._stac([Document(path, path, own) for path, own in found.documents.items()])
             found.batch.leave_out(used)
         if ledger and not found.documents:
             self._commit_new(found.batch, ledger, dry)
@@ -185,7 +183,8 @@ class _Ingest:
         return bool(report.unchanged)
 
     def _bundled(self, report: Report) -> None:
-        self.bundled.update({item.key: item for item in report.items})
+        if not self.settings.index_only:
+            self.bundled.update({item.key: item for item in report.items})
         self.report.add(report)
 
     def _commit(self, batch: Batch, bundle: Bundle | None = None) -> None:
@@ -217,17 +216,24 @@ class _Ingest:
         self.report.add(report)
         return report
 
-    def _stac(self, sources: Iterable[Document]) -> set[Path]:
+    def _stac(self, sources: Sequence[Document]) -> set[Path]:
         """Gives the local files that the items point at."""
-        entries = documents.selected(sources, self.target.collection, self.settings, self.report)
+        catalog, name, settings = self.target.catalog, self.target.collection, self.settings
+        tally = Tally(Selection.of(settings), self.report)
         used: set[Path] = set()
-        if self.settings.index_only:
-            self._index(entries)
-        while some := list(islice(entries, _SCENES)):
-            batch = Batch()
-            for entry in some:
-                self._try(entry.label, partial(self._assets, entry, batch, used))
-            self._commit(batch)
+        if settings.index_only:
+            bulk.run(catalog, name, sources, settings, tally, self._run)
+        else:
+            failed = self.report.failed
+            entries = tally.selected(
+                documents.walk(sources, name, settings, failed, documents.unshared)
+            )
+            while some := list(islice(entries, _SCENES)):
+                batch = Batch()
+                for entry in some:
+                    self._try(entry.label, partial(self._assets, entry, batch, used))
+                self._commit(batch)
+        tally.close(sources[-1].base)
         return used
 
     def _assets(self, entry: Entry, batch: Batch, used: set[Path]) -> None:
@@ -243,35 +249,3 @@ class _Ingest:
             [str(place) for place in clouds if isinstance(place, Path)],
             [place for place in clouds if isinstance(place, Url)],
         )
-
-    def _index(self, entries: Iterator[Entry]) -> None:
-        """One batch is committed while the next is read."""
-        catalog, collection = self.target.catalog, self.target.collection
-        indexed = Report()
-
-        def store(items: list[Item]) -> None:
-            ids = [item.id for item in items]
-            done = self.execute(lambda _: index.plan(items, catalog.current(collection, ids)))
-            for name in ("written", "unchanged", "due"):
-                getattr(indexed, name).extend(getattr(done, name))
-
-        with _uncollected(), ThreadPoolExecutor(1) as pool:
-            storing = pool.submit(lambda: None)
-            while some := list(islice(entries, _INDEXED)):
-                items = index.items(some, collection, self.report.failed)
-                storing.result()
-                storing = pool.submit(store, items)
-            storing.result()
-        self.report.add(indexed)
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Items have no cycles, and looking through millions for some takes as long as making them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

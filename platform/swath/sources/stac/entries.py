@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
@@ -19,15 +20,16 @@ from swath.jobs import SourceError
 from swath.sources import files, web
 from swath.sources.dates import Dating
 from swath.sources.web import Url
-from swath.store.footprint import Region, lonlat
-from swath.store.grids import LONLAT
 from swath_catalog.errors import SwathError
 from swath_catalog.geometry import NOWHERE, box_shape, parse_box
 from swath_catalog.item import Json
 from swath_catalog.times import Period, utc
 
 Place = Path | Url
-_FAULTS = LookupError, TypeError, ValueError, AttributeError, shapely.errors.ShapelyError
+_FAULTS = (
+    *(LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError),
+    shapely.errors.ShapelyError,
+)
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,11 @@ class Entry:
     def __str__(self) -> str:
         return self.label
 
-    def matches(self, region: Region | None, period: Period) -> bool:
+    def matches(self, area: shapely.Geometry | None, period: Period) -> bool:
         ends = (self.item["properties"].get(f"{end}_datetime") for end in ("start", "end"))
         shared = period & Period(*(_moment(end) if end else self.dating.start for end in ends))
         assert shared.start and shared.end
-        near = region is None or region.footprint.intersects(self.footprint)
+        near = area is None or area.intersects(self.footprint)
         return near and shared.start <= shared.end
 
 
@@ -103,11 +105,16 @@ def find_footprints(entries: Sequence[Entry]) -> None:
     """Of those that are one valid ring away from the antimeridian, all at once."""
     rings = {}
     for number, entry in enumerate(entries):
-        with suppress(*_FAULTS):
-            if (outline := entry.item["geometry"])["type"] == "Polygon":
+        try:
+            outline = entry.item["geometry"]
+            if outline["type"] == "Polygon" and "footprint" not in vars(entry):
                 (rings[number],) = outline["coordinates"]
+        except _FAULTS:
+            continue
     with suppress(*_FAULTS):  # then each is read by itself, and says what is wrong
-        points = np.array([point for ring in rings.values() for point in ring], float)[:, :2]
+        corners = list(chain.from_iterable(rings.values()))
+        (axes,) = set(map(len, corners))
+        points = np.asarray(array("d", chain.from_iterable(corners))).reshape(-1, axes)[:, :2]
         owners = np.arange(len(rings)).repeat([len(ring) for ring in rings.values()])
         shapes = shapely.polygons(shapely.linearrings(points, indices=owners))
         west, _, east, _ = shapely.bounds(shapes).T
@@ -141,7 +148,9 @@ def _split(shape: shapely.Geometry) -> shapely.Geometry:
         shape = shapely.transform(shape, lambda x, y: (x % 360, y), interleaved=False)
     elif not shape.area or abs(lon).max() <= 180:
         return shapely.make_valid(shape)
-    return lonlat(shapely.make_valid(shape), LONLAT)
+    from swath.store import footprint, grids  # which would double the time that a worker starts in
+
+    return footprint.lonlat(shapely.make_valid(shape), grids.LONLAT)
 
 
 def _moment(text: str) -> datetime:
