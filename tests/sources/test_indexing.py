@@ -11,7 +11,7 @@ import pytest
 import shapely
 
 import swath
-from swath.jobs import BatchError
+from swath.jobs import BatchError, run_here
 from swath.sources.stac import bulk, index, pieces
 from swath.sources.stac.workers import Workers
 from swath.store import threads
@@ -82,10 +82,13 @@ def test_workers_read_parquet(ws, tmp_path, request):
         | {"geometry": shapely.geometry.shape(it["geometry"]).wkb}
         for it in map(item, range(30))
     ]
+    rows[5]["assets"] = {"nir": {"href": "https://127.0.0.1/nir.tif", "roles": ["data"]}}
     pq.write_table(pa.Table.from_pylist(rows), path := tmp_path / "items.parquet")
     expected = outcome(swath.open(tmp_path / "alone"), path)
     read = request.getfixturevalue("large")
     assert (outcome(ws, path), expected[0], len(read)) == (expected, "30 new", 4)
+    assets = [ws.catalog.current("c", [name])[0].assets for name in ("i5", "i6")]
+    assert (assets[0], list(assets[1])) == (rows[5]["assets"], ["red"])
 
 
 def test_a_damaged_line_ends_its_file_and_spares_what_came_before(ws, tmp_path, large):
@@ -115,6 +118,16 @@ def test_a_rerun_makes_no_item_and_changes_only_what_has_changed(ws, tmp_path, l
     assert [(it.id, it.version) for it in report.written] == [("i30", 2), ("i80", 1)]
     assert (first.written[30].version, "mended" in first.written[30].properties) == (1, False)
     assert len(report.items) == 51
+
+
+def test_what_another_writer_indexes_meanwhile_is_not_written_twice(ws, tmp_path):
+    def runner(due):
+        ws.ingest(lines(tmp_path / "other.ndjson", [item(1)]), "c", index_only=True)
+        yield from run_here(due)
+
+    path = lines(tmp_path / "items.ndjson", map(item, range(3)))
+    assert str(ws.running_on(runner).ingest(path, "c", index_only=True)) == "2 new, 1 unchanged"
+    assert len(ws.sql("from history")) == 3
 
 
 def test_an_item_counts_once_in_the_report_of_several_runs(ws, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import gc
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
@@ -31,6 +32,7 @@ _BATCH_BYTES = 64 << 20  # of JSON
 _ALONE = 8  # pieces, which take about as long as starting a worker
 _MOST_WORKERS = 8  # more would wait for the one process that commits
 
+_ANY = "select 1 from _rows where collection = ? limit 1"
 _STORED = """
 select id, kind, fingerprint, version from _current
 where collection = $collection and id in (select unnest($ids::json::varchar[]))
@@ -46,13 +48,14 @@ def run(
     execute: Callable[[Planner], object],
 ) -> None:
     given: set[str] = set()
+    empty = not catalog.rows(_ANY, [collection])
 
     def store(batch: Rows) -> None:
         # Items of two collections may share an id, and would replace each other at every run.
         last = {name: n for n, name in enumerate(batch.ids) if name not in given}
         given.update(last)
         if own := batch.where([last.get(name) == n for n, name in enumerate(batch.ids)]):
-            execute(partial(_plan, catalog, collection, own))
+            execute(_Planner(catalog, collection, own, empty))
 
     with _uncollected(), ExitStack() as stack:
         workers = Workers(min(threads.CORES, _MOST_WORKERS), stack)
@@ -101,22 +104,33 @@ def _indexed(
         yield work(entries)
 
 
-def _plan(catalog: Catalog, collection: str, rows: Rows, _failed: set[str]) -> Plan:
+@dataclass(slots=True)
+class _Planner:
     """An item whose pixels are stored stays as it is."""
-    named = {"collection": collection, "ids": json.dumps(rows.ids)}
-    stored = {row["id"]: row for row in catalog.rows(_STORED, named)}
-    kept, expect = {}, {}
-    for name, fingerprint in zip(rows.ids, rows.fingerprints, strict=True):
-        if not (old := stored.get(name)):
-            continue
-        if old["kind"] != "remote" or old["fingerprint"] == fingerprint:
-            kept[name] = old["version"]
-        else:
-            expect[Key(collection, name)] = old["fingerprint"]
-    plan = Plan(kept=Versions(catalog, collection, kept))
-    if changed := rows.where([name not in kept for name in rows.ids]):
-        plan.jobs.append(Job(changed.ids[0], partial(Change, expect=expect, rows=changed)))
-    return plan
+
+    catalog: Catalog
+    collection: str
+    rows: Rows
+    new: bool  # whether to take all for new, unless the commit finds otherwise
+
+    def __call__(self, _failed: set[str]) -> Plan:
+        rows, stored = self.rows, {}
+        if not self.new:
+            named = {"collection": self.collection, "ids": json.dumps(rows.ids)}
+            stored = {row["id"]: row for row in self.catalog.rows(_STORED, named)}
+        self.new = False
+        kept, expect = {}, {}
+        for name, fingerprint in zip(rows.ids, rows.fingerprints, strict=True):
+            if not (old := stored.get(name)):
+                continue
+            if old["kind"] != "remote" or old["fingerprint"] == fingerprint:
+                kept[name] = old["version"]
+            else:
+                expect[Key(self.collection, name)] = old["fingerprint"]
+        plan = Plan(kept=Versions(self.catalog, self.collection, kept))
+        if changed := rows.where([name not in kept for name in rows.ids]):
+            plan.jobs.append(Job(changed.ids[0], partial(Change, expect=expect, rows=changed)))
+        return plan
 
 
 @contextmanager

@@ -12,11 +12,12 @@ import subprocess
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from queue import SimpleQueue
-from typing import TypeVar
+from functools import partial
+from itertools import cycle
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -32,56 +33,62 @@ class Workers:
     count: int
     stack: ExitStack  # which ends them
     lost: bool = False  # whether one could not start, or has died
-    _idle: SimpleQueue[subprocess.Popen[bytes]] = field(default_factory=SimpleQueue)
-    _threads: ThreadPoolExecutor | None = None
+    _turns: Iterator[_Worker] | None = None
 
     def map(self, work: Callable[[T], R], tasks: Iterable[T]) -> Iterator[tuple[T, R | None]]:
         """In order, each task with its result, or with None if it has none."""
-        waiting: deque[tuple[T, Future[R | None]]] = deque()
+        waiting: deque[tuple[T, Callable[[], R | None]]] = deque()
 
         def due(left: int) -> Iterator[tuple[T, R | None]]:
             while len(waiting) > left:
-                task, future = waiting.popleft()
-                yield task, future.result()
+                task, answer = waiting.popleft()
+                yield task, self._attempt(answer)
 
-        tasks = iter(tasks)
-        while True:
-            try:
-                task = next(tasks)
-            except StopIteration:
-                break
-            except Exception:
-                yield from due(0)  # what came before the fault stands
-                raise
-            self._threads = self._threads or self._start()
-            waiting.append((task, self._threads.submit(self._call, work, task)))
-            yield from due(_AHEAD)
+        try:
+            for task in tasks:
+                waiting.append((task, self._attempt(partial(self._ask, work, task)) or _nothing))
+                yield from due(_AHEAD)
+        except Exception:
+            yield from due(0)  # what came before a fault in `tasks` stands
+            raise
         yield from due(0)
 
-    def _start(self) -> ThreadPoolExecutor:
-        threads = ThreadPoolExecutor(self.count)
-        self.stack.callback(threads.shutdown, cancel_futures=True)
-        try:
-            for _ in range(self.count):
-                self._idle.put(self.stack.enter_context(_process()))
-        except OSError:
-            self.lost = True
-        return threads
+    def _ask(self, work: Callable[[T], R], task: T) -> Callable[[], R | None]:
+        self._turns = self._turns or cycle(
+            [_Worker(self.stack.enter_context(_process())) for _ in range(self.count)]
+        )
+        return next(self._turns).ask(work, task)
 
-    def _call(self, work: Callable[[T], R], task: T) -> R | None:
-        if self.lost:
-            return None
-        request, process = pickle.dumps((work, task)), self._idle.get()
-        assert process.stdin and process.stdout
+    def _attempt(self, step: Callable[[], R]) -> R | None:
         try:
-            process.stdin.write(request)
-            process.stdin.flush()
-            return pickle.load(process.stdout)
+            return None if self.lost else step()
         except Exception:  # a broken pipe, or whatever half an answer raises
             self.lost = True
             return None
-        finally:
-            self._idle.put(process)
+
+
+@dataclass(frozen=True, slots=True)
+class _Worker:
+    process: subprocess.Popen[bytes]
+    unread: deque[list[Any]] = field(default_factory=deque)  # a place for each answer to come
+
+    def ask(self, work: Callable[[T], R], task: T) -> Callable[[], R | None]:
+        """Gives the wait for the answer."""
+        assert self.process.stdin
+        pickle.dump((work, task), self.process.stdin)
+        self.process.stdin.flush()
+        self.unread.append(place := list[Any]())
+        return partial(self._answer, place)
+
+    def _answer(self, place: list[Any]) -> Any:
+        assert self.process.stdout
+        while not place:
+            self.unread.popleft().append(pickle.load(self.process.stdout))
+        return place.pop()
+
+
+def _nothing() -> None:
+    return None
 
 
 @contextmanager
@@ -104,12 +111,17 @@ def serve() -> None:
     """Answer calls until the pipe closes, as it does if the caller is killed."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing that is printed gets among them
+    sender = ThreadPoolExecutor(1)  # so that work goes on while the caller is not listening
+
+    def send(answer: bytes) -> None:
+        answers.write(answer)
+        answers.flush()
+
     gc.disable()
     while True:
         work, task = pickle.load(sys.stdin.buffer)
         result = None
         with suppress(Exception):
             result = work(task)
-        answers.write(pickle.dumps(result))
-        answers.flush()
+        sender.submit(send, pickle.dumps(result))
         gc.collect(0)  # between calls, when little is left to look through
