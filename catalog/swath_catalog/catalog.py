@@ -68,9 +68,7 @@ class Catalog:
         """Run a query on the views `_rows` and `_current`, of the latest `files` or of these."""
         if not (files := self.files() if files is None else files):
             return []
-        with views.shared().cursor() as cursor:
-            views.create(cursor, files, self.as_of)
-            return dicts(cursor.execute(query, parameters))
+        return dicts(views.over(files, self.as_of).execute(query, parameters))
 
     def collections(self) -> dict[str, list[Kind]]:
         """Each collection with the kinds of item it holds."""

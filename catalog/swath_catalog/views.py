@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
@@ -148,6 +149,15 @@ def connect(path: Path | str = ":memory:") -> duckdb.DuckDBPyConnection:
 
 
 shared = cache(connect)  # each query takes a cursor of it, with views of its own
+_last = threading.local()
+
+
+def over(files: Sequence[str], as_of: datetime | None) -> duckdb.DuckDBPyConnection:
+    """This thread's cursor with `_rows` and `_current`. Defining them takes as long as a search."""
+    if getattr(_last, "snapshot", None) != (snapshot := (tuple(files), as_of)):
+        create(cursor := shared().cursor(), files, as_of)
+        _last.cursor, _last.snapshot = cursor, snapshot
+    return _last.cursor
 
 
 def create(

@@ -19,19 +19,19 @@ _SIDE = 320  # pixels: the pictures lie in Prefect's database
 
 
 def publish(title: str, report: Report, root: Place) -> None:
-    title = _plain(title)
-    rows = [{"item": str(it.key), "outcome": f"version {it.version}"} for it in report.written]
+    title, written = _plain(title), report.without_indexed().written
+    rows = [{"item": str(it.key), "outcome": f"version {it.version}"} for it in written]
     rows[:0] = [{"item": it.source, "outcome": f"failed: {it.message}"} for it in report.failed]
     if rows:
         create_table_artifact(rows[:_ROWS], description=f"{title}: {report}")
-    pictured = [item for item in report.written if "preview" in item.assets]
+    pictured = [item for item in written if "preview" in item.assets]
     for item in pictured[-_PICTURES:]:
         with Image.open(io.BytesIO((root / item.assets["preview"]["href"]).read_bytes())) as image:
             image.thumbnail((_SIDE, _SIDE), Image.Resampling.NEAREST)
             image.save(small := io.BytesIO(), "webp", quality=70, method=0)
         url = f"data:image/webp;base64,{base64.b64encode(small.getvalue()).decode()}"
         create_image_artifact(url, description=_plain(str(item.key)))
-    for item in (item for item in report.written if "swath:metrics" in item.properties):
+    for item in (item for item in written if "swath:metrics" in item.properties):
         for table in (it for it in scores.tables(item.properties) if it.brief):
             shown = [dict(zip(table.columns, map(_cell, row), strict=True)) for row in table.rows]
             create_table_artifact(shown, description=_plain(f"{item.key}: {table.text}"))

@@ -169,7 +169,7 @@ def _describe(step: Step, result: Result) -> list[str]:
         counts += f", {len(result.removed)} removed" * bool(result.removed)
         return [*result.notes, f"{step.title}: {counts}, in {result.paths[0].parent}"]
     line = f"{step.title}: {result}"
-    for item in result.items:
+    for item in result.without_indexed().items:
         if "swath:metrics" in item.properties:
             line += f"; {scores.headline(item.properties)}"
     return [*result.notes, line]

@@ -109,6 +109,11 @@ class Report:
         """The step's current outputs, new or not."""
         return sorted(self.written + self.unchanged, key=lambda item: (item.datetime, item.id))
 
+    def without_indexed(self) -> Report:
+        """Of the items that are at hand."""
+        own = (it if isinstance(it, list) else [] for it in (self._written, self._unchanged))
+        return Report(next(own), next(own), self.retired, self.failed, self.notes, self.due)
+
     def add(self, later: Report) -> None:
         """Take in the report of a further batch. An item counts once, in its last version."""
         self._written = _joined(self._written, later._written)

@@ -80,12 +80,13 @@ def from_cogs(models, model, batch, folder, title, size):
     (net, spec, _), work = model, "From COGs to a crop map COG"
     ours = python(partial(whole_job, models, folder), 2, warm=bare.warm)
     with rasterio.open(OUT / "map.tif") as file:
-        wanted = file.read(1)
+        wanted, tags = file.read(1), file.tags(1)
+    codes = np.array(sorted(int(tag[6:]) for tag in tags if tag.startswith("CLASS_")))
     peer = partial(crop_peers.crop_map, Series(folder), net, spec, batch, OUT / "map.tif")
     row = partial(Row, work, title, peer="odc-stac + dask + torch + rioxarray")
     yield row("Python", ours, theirs=best(peer, 1 + (size == "small")), target=10)
     with rasterio.open(OUT / "map.tif") as file:
-        assert (np.unique(wanted)[file.read(1)] == wanted).mean() > 0.999
+        assert (codes[file.read(1)] == wanted).mean() > 0.999
     if size != "usual":
         return
 

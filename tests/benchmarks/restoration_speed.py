@@ -29,7 +29,7 @@ def predict(ws, model, day):
 def sliding_window(ws, name, day):
     """Seconds for windows of 256 that overlap by half, blended in memory. It writes nothing.
 
-    It has Swath's own reader and screening, and its best batch size. A quarter of the windows is timed.
+    It has Swath's own reader and screening, and its best batch size. A quarter is timed.
     """
     (model,) = ws.search("models", filter=f"id = '{name}'")
     spec, net = Spec.of(model), restoring.predictor(ws.root, model).eval()

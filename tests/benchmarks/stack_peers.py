@@ -121,7 +121,7 @@ class Series:
         with rasterio.Env(**_GDAL):
             scenes = Scenes(self.folder)
             places = RandomPatchSampler(scenes, size=side, length=count)
-            sampler = places @ RandomTimestampSampler(scenes, length=count)
+            sampler = places @ RandomTimestampSampler(scenes)
             loader = DataLoader(
                 scenes, 16, sampler=sampler, num_workers=workers, collate_fn=stack_samples,
                 multiprocessing_context="fork" if workers else None,

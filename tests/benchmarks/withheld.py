@@ -11,7 +11,7 @@ import rasterio
 
 import swath
 
-DATA = Path(os.environ.get("SWATH_TEST_DATA", "../shared/data")).resolve()
+DATA = Path(os.environ.get("SWATH_TEST_DATA", Path(__file__).parents[3] / "shared/data")).resolve()
 FULL_CLOUD = {"SCL": 9, "CLP": 100}
 SCL_CLOUD = (3, 8, 9, 10)
 

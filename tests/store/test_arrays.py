@@ -37,6 +37,20 @@ def test_a_window_of_what_zarr_wrote_is_its_slice(stored, edges):
     )
 
 
+@pytest.mark.parametrize("more", [(), (3,)])
+def test_a_column_of_points_is_read_as_zarr_wrote_it(tmp_path, more):
+    data = make.noise((100, *more), "int32")
+    metadata = arrays.array_metadata(
+        data.shape, "int32", "pe"[: data.ndim], chunk=(8, *more), shard=(32, *more)
+    )
+    arrays.write_metadata(tmp_path, {"a": metadata})
+    zarr.open_array(tmp_path / "a", mode="r+")[:] = data
+    for span in (slice(None), slice(0, 0), slice(5, 41), slice(96, 200)):
+        np.testing.assert_array_equal(
+            windows.opened(tmp_path, "a").read(span), data[span], strict=True
+        )
+
+
 @pytest.mark.parametrize(
     "damage",
     [lambda old: old[:30] + bytes([old[30] ^ 1]) + old[31:], lambda old: old[:-9], lambda old: b""],

@@ -135,3 +135,11 @@ def test_the_footprint_and_preview_follow_the_valid_pixels(ws, tmp_path):
     with Image.open(href(ws, "preview")) as picture:
         alpha = np.asarray(picture)[..., 3]
     assert (alpha[0, -1], alpha[-1, 0]) == (255, 0)
+
+
+def test_a_wholly_clouded_scene_previews_as_white(ws, tmp_path):
+    levels = np.array([9700, 9000, 8500], np.uint16)[:, None, None] + make.noise((3, 40, 40))
+    path = make.raster(tmp_path / "2020-01-01.tif", levels, names="blue,green,red")
+    ws.ingest(path, "c", scale=0.0001)
+    with Image.open(href(ws, "preview")) as picture:
+        assert np.asarray(picture).min() > 220

@@ -151,7 +151,7 @@ def read_metadata(path: Place) -> Json:
 
 
 def read(path: Place, part: Any = ...) -> NDArray[Any]:
-    """Part of a cloud's or a photo's array."""
+    """Part of a photo's array."""
     array = open_array(path)
     try:
         with path.using() if isinstance(path, Blob) else nullcontext():

@@ -9,19 +9,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import shapely
 from affine import Affine
 from odc.geo.geobox import GeoBox
 
-from swath.store import arrays, axes, grids, threads
+from swath.store import arrays, axes, grids, threads, windows
 from swath.store.footprint import Region
 from swath.store.grids import Array
+from swath_catalog import places
 from swath_catalog.errors import SwathError
 from swath_catalog.geometry import parse_box
-from swath_catalog.item import Item, Json
+from swath_catalog.item import Item
 from swath_catalog.places import Place
 
 TILE = 1 << 15
@@ -64,11 +65,11 @@ class Cloud:
         return {name: found for name in self.paths if (found := self._scaling(name))}
 
     def _scaling(self, name: str) -> tuple[list[float], list[float]] | None:
-        attributes: Json = dict(arrays.open_array(self.group / self.paths[name]).attrs)
+        attributes = windows.opened(self.group, self.paths[name]).attributes
         return (attributes["scales"], attributes["offsets"]) if "scales" in attributes else None
 
     def stored(self, name: str, span: slice) -> Array:
-        return arrays.read(self.group / self.paths.get(name, name), span)
+        return windows.opened(self.group, self.paths.get(name, name)).read(span)
 
     def physical(self, name: str, span: slice) -> Array:
         values, scaling = self.stored(name, span), self._scaling(name)
@@ -81,7 +82,9 @@ class Cloud:
     def run(self, span: slice) -> dict[str, Array]:
         """Every stored dimension, in the source's order."""
         back = self.source_order(span)
-        return {name: self.stored(name, span).take(back, axis=0) for name in self.paths}
+        names = list(self.paths)
+        columns = threads.each(lambda name: self.stored(name, span).take(back, axis=0), names)
+        return dict(zip(names, columns, strict=True))
 
     def source_order(self, run: slice) -> Array:
         """The stored place in its run of each of the source's points."""
@@ -93,7 +96,7 @@ class Cloud:
     @property
     def tile_bounds(self) -> Array:
         """(tile, least and greatest, x y z)."""
-        return self.stored(INDEX, slice(None))
+        return _index(self.group / INDEX)
 
     def spans(self, region: Region | None) -> Iterator[slice]:
         """Stretches of neighbouring tiles that may hold points of the region."""
@@ -104,6 +107,15 @@ class Cloud:
         breaks = (np.diff(tiles) > 1) | (tiles[1:] % 32 == 0)
         for stretch in np.split(tiles, np.flatnonzero(breaks) + 1) if tiles.size else ():
             yield slice(int(stretch[0]) * TILE, (int(stretch[-1]) + 1) * TILE)
+
+
+@lru_cache(maxsize=4096)
+def _index(array: Place) -> Array:
+    if (content := places.read(chunk := array / "c.0.0.0")) is None:
+        raise SwathError(f"{chunk} is missing. Restore it from a backup.")
+    if len(content) != 8 * np.prod(shape := arrays.read_metadata(array)["shape"]):
+        raise SwathError(f"{chunk} is damaged. Restore it from a backup.")
+    return np.frombuffer(content, "<f8").reshape(shape)
 
 
 def whole_runs(parts: Iterable[Array]) -> Iterator[Array]:

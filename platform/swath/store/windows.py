@@ -1,4 +1,4 @@
-"""Reading windows of sharded two-dimensional arrays, on the caller's thread.
+"""Reading windows of sharded arrays of one or two dimensions, on the caller's thread.
 
 Zarr takes half as much work again over a large window, and five times as much over a small one.
 """
@@ -23,12 +23,13 @@ from numpy.typing import NDArray
 from swath.store import arrays, assets
 from swath_catalog import places
 from swath_catalog.errors import SwathError
+from swath_catalog.item import Json
 from swath_catalog.places import Blob, Place
 
 Array = NDArray[Any]
 Span = Sequence[int]  # an offset and a length
 Fetch = Callable[[Sequence[Span]], Iterator[bytes]]
-Sides = tuple[int, int]
+Sides = tuple[int, ...]  # rows and columns
 
 _RESIDUE = 0x48674BC7  # the CRC-32C of anything that ends in its own
 _RIM = 16  # a halo reaches no deeper into a chunk than this part of its side
@@ -54,24 +55,30 @@ class Sharded:
     shard: Sides
     chunk: Sides
     fill: Any
+    flat: bool  # whether it has one dimension, which is then taken for a column
+    attributes: Json
 
-    def read(self, rows: slice, cols: slice) -> Array:
+    def read(self, rows: slice, cols: slice = slice(None)) -> Array:
         """It is cut off at the array's end."""
         span = range(self.shape[0])[rows], range(self.shape[1])[cols]
-        out = np.empty((len(span[0]), len(span[1])), self.fill.dtype)
-        chunk = np.empty(self.chunk, self.fill.dtype.newbyteorder("<"))
+        out = np.empty((len(span[0]), len(span[1])), self.fill.dtype.newbyteorder("<"))
+        chunk = np.empty(self.chunk, out.dtype)
         for name, pieces in _plan(span, self.shard, self.chunk):
+            name = name.removesuffix(".0") if self.flat else name
             key = f"{self.path}/{name}"
             due = [it for it in pieces if not (it.depth and _from_rim(key, it, out))]
             for piece, packed in zip(due, self._chunks(name, key, due), strict=True):
+                target = out[piece.target]
                 if packed is None:
-                    out[piece.target] = self.fill
-                    continue
-                blosc.decompress(packed, chunk)
-                out[piece.target] = chunk[piece.source]
-                if piece.depth:
-                    _keep_rim(key, piece, chunk)
-        return out
+                    target[:] = self.fill
+                elif target.shape == self.chunk and target.flags.c_contiguous:
+                    blosc.decompress(packed, target)
+                else:
+                    blosc.decompress(packed, chunk)
+                    target[:] = chunk[piece.source]
+                    if piece.depth:
+                        _keep_rim(key, piece, chunk)
+        return out[:, 0] if self.flat else out
 
     def _chunks(self, name: str, key: str, pieces: Sequence[_Piece]) -> Sequence[memoryview | None]:
         """Still compressed. None stands for a blank one."""
@@ -92,9 +99,16 @@ class Sharded:
 def opened(group: Place, node: str) -> Sharded:
     """Stored arrays never change, so what describes them can be kept."""
     metadata = arrays.read_metadata(path := group / node)
-    shard = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
-    chunk = tuple(metadata["codecs"][0]["configuration"]["chunk_shape"])
-    return Sharded(path, tuple(metadata["shape"]), shard, chunk, arrays.fill_of(metadata))
+    shape, shard, chunk = (
+        (*sides, 1)[:2]
+        for sides in (
+            metadata["shape"],
+            metadata["chunk_grid"]["configuration"]["chunk_shape"],
+            metadata["codecs"][0]["configuration"]["chunk_shape"],
+        )
+    )
+    flat, attributes = len(metadata["shape"]) == 1, metadata["attributes"]
+    return Sharded(path, shape, shard, chunk, arrays.fill_of(metadata), flat, attributes)
 
 
 @lru_cache(maxsize=256)  # the bands and dates of a block share one
