@@ -14,7 +14,7 @@ import duckdb
 
 from swath_catalog import failures, places, snapshots, views
 from swath_catalog.errors import NotFoundError, SwathError
-from swath_catalog.item import Item, Json, Key, Kind
+from swath_catalog.item import Input, Item, Json, Key, Kind
 from swath_catalog.places import Place
 from swath_catalog.query import Query
 from swath_catalog.times import Period, When, rfc3339
@@ -98,6 +98,14 @@ class Catalog:
             parameters["ids"] = json.dumps(list(ids))
         return _items(self.rows(f"{query} order by datetime, id", parameters))
 
+    def as_read(self, read: Input) -> Item:
+        """The version that an output read. `gc` may have taken its files."""
+        query = (
+            "from _rows where collection = ? and id = ? and fingerprint = ? and not deleted "
+            "order by version desc limit 1"
+        )
+        return _items(self.rows(query, list(read[:3])))[0]
+
     def retired(self, collection: str) -> list[str]:
         """The ids that a collection had, and no longer has."""
         query = (
@@ -168,6 +176,11 @@ class Catalog:
         from swath_catalog import cql
 
         condition = cql.Filter(expression)
+        if condition.properties.keys() & {"stale", "swath:stale"}:
+            raise SwathError(
+                "Staleness is not stored, so a filter cannot test it. "
+                'Use `swath sql "select collection, id from items where stale"`.'
+            )
         where, parameters = replace(query, filter=condition).conditions()
         self.require_workspace()
         files = self.files()
@@ -183,10 +196,9 @@ class Catalog:
         for name, pointer in condition.properties.items() if not rows else ():
             exists = "select 1 from _current where json_exists(properties, ?) limit 1"
             if not self.rows(exists, [pointer], files):
-                raise SwathError(
-                    f"No item has the property '{name}'. Text goes in single quotes, and "
-                    "`swath show COLLECTION/ITEM --format json` lists an item's properties."
-                )
+                keys = "select distinct unnest(json_keys(properties)) as key from _current"
+                known = [*cql.COLUMNS, *(row["key"] for row in self.rows(keys, None, files))]
+                raise SwathError(f"No item has the property '{name}'. {_like(name, known)}")
         return rows
 
     def _mark_stale(self, items: list[Item]) -> list[Item]:
@@ -231,6 +243,17 @@ def _items(rows: list[Json]) -> list[Item]:
     from swath_catalog.table import from_rows  # keeps shapely out of `swath sql`
 
     return from_rows(rows)
+
+
+def _like(name: str, properties: Sequence[str]) -> str:
+    """Users leave out the prefix, so that does not count."""
+    bare = {it.rpartition(":")[2]: it for it in sorted(properties)}
+    if close := get_close_matches(name.rpartition(":")[2].lower(), bare, n=1, cutoff=0.8):
+        return f"Did you mean '{bare[close[0]]}'?"
+    return (
+        "Text goes in single quotes, and `swath show COLLECTION/ITEM --format json` lists an "
+        "item's properties."
+    )
 
 
 def _hint(name: str, known: list[str], lead: str) -> str:

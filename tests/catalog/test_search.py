@@ -106,6 +106,8 @@ def test_text_in_a_filter_or_name_stays_text(ws):
     [
         ({"collection": "cc"}, "Did you mean 'c'"),
         ({"filter": "cloudcover < 10"}, "No item has the property 'cloudcover'"),
+        ({"filter": "fingerprint = 'a'"}, "Did you mean 'swath:fingerprint'"),
+        ({"filter": "stale = true"}, "from items where stale"),
         ({"filter": "a <"}, "not valid CQL2"),
         ({"filter": "getenv('HOME') = 'x'"}, "'getenv', which Swath does not support"),
         ({"filter": "datetime > 3"}, "cannot be applied"),

@@ -84,7 +84,7 @@ def test_sar_among_the_scenes_plays_no_part_in_an_optical_map(farm, tmp_path):
     farm.ingest(tmp_path / "sar", "scenes")
     assert (stale(farm), run(farm, retrain=True)) == (set(), [])
     farm.train("crops", "scenes", labels="labels", name="both", bands="red,vv", epochs=1)
-    with pytest.raises(SwathError, match="'vv' runs from 2020-05-01 to 2020-05-19"):
+    with pytest.raises(SwathError, match="its scenes with 'vv' run from 2020-05-01 to 2020-05-19"):
         farm.predict("both", "scenes", to="out")
 
 
@@ -94,6 +94,22 @@ def test_corrected_training_labels_are_still_training_labels(farm):
     )
     (scores,) = farm.evaluate("maps", truth="labels").written
     assert scores.properties["swath:split"] == "includes training"
+
+
+def test_training_labels_in_another_form_are_still_training_labels(farm, tmp_path):
+    farm.ingest(farm.export("labels", tmp_path / "a.gpkg").paths, "patches", label_field="name")
+    assert split(farm, "maps", "patches") == "includes training"
+    farm.ingest(make.season(tmp_path / "2021", year=2021), "later", scale=0.0001)
+    east = {"transform": make.grid(make.LEFT + 700)}
+    farm.ingest(make.season(tmp_path / "east", **east), "east", scale=0.0001)
+    farm.ingest(make.labels(tmp_path / "east.tif", **east), "beside", kind="labels")
+    for scenes, truth in (("later", "patches"), ("east", "beside")):
+        farm.predict("cnn", scenes, to=f"{scenes}-maps")
+        assert split(farm, f"{scenes}-maps", truth) == "test"
+
+
+def split(ws, maps, truth):
+    return ws.evaluate(maps, truth=truth).items[0].properties["swath:split"]
 
 
 def test_export_takes_away_the_file_of_a_retired_map(farm, tmp_path):

@@ -17,6 +17,7 @@ from swath.store.labels import Legend, Validity, open_labels
 from swath_catalog.errors import SwathError
 from tests import make
 from tests.make_vectors import NAMES, fields, moved, square, text, vector
+from tests.stages.test_change import split
 
 GRID = GeoBox((60, 70), make.grid(), make.CRS)
 
@@ -130,6 +131,13 @@ def test_each_feature_counts_only_in_its_own_season(farm, tmp_path):
     )
     assert model.properties["swath:samples"] == 2 * seen
     assert np.sum(matrix(farm.evaluate("out", truth="l", datetime="2021"))) == seen
+    # Points between those that it learnt from are a test, for as long as those are known.
+    between = [shapely.Point(it.centroid.x + 41, it.centroid.y) for it in fields()[0]]
+    farm.ingest(vector(tmp_path / "b.gpkg", between, {"crop": ["wheat"] * len(between)}), "between")
+    farm.remove("l")
+    assert [split(farm, "out", it) for it in ("between", "labels")] == ["test", "includes training"]
+    farm.remove("models/m"), farm.remove("evaluations"), farm.gc(keep="0")
+    assert split(farm, "out", "between") == "includes training"
 
 
 def test_seasons_begin_where_they_cut_the_labels_least():

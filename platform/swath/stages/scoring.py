@@ -19,7 +19,7 @@ from swath_catalog.catalog import Catalog
 from swath_catalog.commit import Change
 from swath_catalog.item import EVALUATIONS, Input, Item, Json, fingerprint
 
-_VERSION = 2
+_VERSION = 3
 _SPLITS = {
     "test": "Test: the model did not learn from this reference here",
     "includes training": "The model learnt from some of this reference, so these scores flatter it",

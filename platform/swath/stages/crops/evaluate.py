@@ -13,7 +13,7 @@ from swath import options, progress
 from swath.jobs import Plan
 from swath.nets import estimates, metrics
 from swath.stages import scoring
-from swath.stages.crops import profiles
+from swath.stages.crops import profiles, taught
 from swath.stages.crops.reference import Reference, season_of
 from swath.stages.report import Picture
 from swath.store import classes, grids, threads
@@ -73,7 +73,8 @@ def _score(catalog: Catalog, reference: Reference, item: Item, folder: Path) -> 
         raise SwathError("No pixel of the selection is both labelled and mapped. Check --bbox.")
     legend = reference.legend.classes
     model = ", ".join(sorted({it.item.properties["swath:model"] for it in reference.held}))
-    item.properties.update(scoring.score_fields(matrix, legend, model=model, split=reference.split))
+    split = taught.split(catalog, reference)
+    item.properties.update(scoring.score_fields(matrix, legend, model=model, split=split))
     item.properties["swath:areas"] = [
         _areas(season.name, [it for it in tallies if season_of(it.map) == season], legend)
         for season in sorted({season_of(it.map) for it in tallies if it.matrix.any()})

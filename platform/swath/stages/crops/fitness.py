@@ -29,8 +29,9 @@ def lack(tile: Tile, spec: Spec, model: str) -> str | None:
             return f"the model '{model}' needs the band '{band}', which its scenes lack."
         if cover(tile, scenes, spec) < (WHOLE if spec.fixed else _LEAST):
             days = [scene.day for scene in scenes]
+            which = "" if scenes == tile.scenes else f" with '{band}'"
             return (
-                f"its '{band}' runs from {min(days)} to {max(days)}, which covers under "
+                f"its scenes{which} run from {min(days)} to {max(days)}, which covers under "
                 f"{'two thirds' if spec.fixed else 'a third'} of the "
                 f"{spec.calendar[-1] - spec.calendar[0]:.0f} days that the model '{model}' was "
                 f"trained on.{' The default architecture needs only a third.' * spec.fixed}"

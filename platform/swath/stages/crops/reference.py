@@ -20,7 +20,6 @@ from swath.store.labels import Labels, Legend, open_labels
 from swath.store.raster import Raster, open_all
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
-from swath_catalog.item import Json
 
 
 def season_of(found: Raster) -> Season:
@@ -80,29 +79,6 @@ class Reference:
     @cached_property
     def _boxes(self) -> dict[Raster, shapely.Geometry]:
         return {it: self.region.on(it.grid) for it in self.maps} if self.region else {}
-
-    @property
-    def split(self) -> str:
-        lessons = ((it, each) for it in self.held for each in it.item.properties["swath:taught"])
-        return "includes training" if any(self._taught(*pair) for pair in lessons) else "test"
-
-    def _taught(self, found: Raster, lesson: Json) -> bool:
-        """Whether labels on any of the scored ground were the lesson's too."""
-        seasons = list(map(Season.from_json, lesson["seasons"]))
-        # Labels count as the same after a correction, and after a copy to another collection.
-        validities = (
-            validity
-            for collection, id, mark in lesson["labels"]
-            for it in self.held[found]
-            if it.item.key == (collection, id) or it.item.fingerprint == mark
-            for validity in filter(season_of(found).has, it.validities)
-        )
-        if not any(season.has(validity) for validity in validities for season in seasons):
-            return False
-        shared = Window.of(found.grid).box
-        for limit in (self.region, Region.parse(lesson["bbox"], lesson["bbox_crs"])):
-            shared &= limit.on(found.grid) if limit else shared
-        return shared.area >= 1
 
 
 def _legend(maps: Sequence[Labels], truth: Sequence[Labels]) -> Legend:
