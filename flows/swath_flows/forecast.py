@@ -12,7 +12,7 @@ from swath.workspace import Workspace
 from swath_catalog.errors import SwathError, TransientError
 from swath_catalog.item import MODELS, Item, Key
 from swath_flows.pipeline import present
-from swath_flows.steps import Ingest, Step, Train
+from swath_flows.steps import Export, Ingest, Step, Train
 
 
 class Row(NamedTuple):
@@ -26,6 +26,7 @@ def of(steps: Sequence[Step], workspace: Workspace) -> list[Row]:
     """Each step is planned on the catalog as it is, and then told what earlier ones change."""
     rows: list[Row] = []
     coming: dict[str, set[str]] = {}  # collection or model -> the ids that would change
+    thinned: set[str | None] = set()  # the collections of which items would be retired
     for step in steps:
         known, dry = present(workspace), replace(workspace, dry=True)
         if lacking := set(step.reads.values()) - known:
@@ -34,6 +35,11 @@ def of(steps: Sequence[Step], workspace: Workspace) -> list[Row]:
         else:
             changing = {name: coming[name] for name in step.reads.values() if name in coming}
             own = list(_rows(step, dry, changing))
+            if isinstance(step, Export) and step.collection in thinned:
+                # Its files, and their names, depend on which items are left.
+                own = [row for row in own if row.would != "write"]
+        if any(row.would == "retire" for row in own):
+            thinned.add(step.writes)
         if changes := {row.what for row in own if row.would not in ("fail", "wait")}:
             coming.setdefault(step.writes or "", set()).update(changes)
         rows += own
@@ -57,7 +63,7 @@ def _rows(step: Step, dry: Workspace, changing: dict[str, set[str]]) -> Iterator
         return
     if isinstance(result, Exported):
         yield from (row("write", path, "it is missing or outdated") for path in result.written)
-        yield from (row("delete", path, "its item is retired") for path in result.removed)
+        yield from (row("delete", path, result.why(path)) for path in result.removed)
         yield from (row("check", "", f"'{name}' would change") for name in changing)
         return
     yield from (row("fail", it.source, it.message) for it in result.failed)

@@ -76,9 +76,10 @@ def _mean(found: Json, properties: Json) -> str:
 
 def _of_classes(found: Json, properties: Json) -> Iterator[Table]:
     unit = properties["swath:unit"]
+    kappa = "undefined" if found["kappa"] is None else f"{found['kappa']:.3f}"
     text = (
         f"Overall accuracy {found['overall_accuracy']:.3f}, {_mean(found, properties)}, "
-        f"kappa {found['kappa']:.3f} on {found['samples']} {unit} ({found['split']})"
+        f"kappa {kappa} on {found['samples']} {unit} ({found['split']})"
     )
     classes = found["classes"]
     if unit == "photos":

@@ -300,7 +300,10 @@ class Workspace:
         if "://" in str(output):
             raise SwathError("Exports go to this machine. Name a path, and upload it afterwards.")
         checked, items = options.Export.of(**settings), self._named(name)
-        if any((terms := checked.where_and_when() | {"filter": checked.filter}).values()):
+        terms = checked.where_and_when() | {"filter": checked.filter}
+        if str(checked.bbox_crs).lower() == "local":  # no footprint, so only the points can tell
+            terms |= {"bbox": None, "bbox_crs": None}
+        if any(terms.values()):
             keys = {it.key for it in self.search(items[0].collection, **terms)}
             if not (items := [item for item in items if item.key in keys]):
                 raise SwathError(f"Nothing of '{name}' matches the selection.")

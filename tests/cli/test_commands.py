@@ -8,7 +8,9 @@ import sys
 
 import pystac
 import pytest
+from typer.testing import CliRunner
 
+from swath.cli import app
 from tests import make
 
 
@@ -98,6 +100,25 @@ def test_a_mistake_gives_one_message_and_changes_nothing(swath, farm, arguments,
     done = swath(*arguments, status=1)
     assert done.stderr.startswith("Error: ") and message in done.stderr
     assert (done.stdout, make.contents(farm.root)) == ("", before)
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("sql query -w ws", "swath -w WORKSPACE sql"),
+        ("train crops --workspace ws", "swath --workspace WORKSPACE train"),
+        ("export -c crops -o a.tif", "swath export COLLECTION"),
+    ],
+)
+def test_a_misplaced_option_is_told_its_place(line, hint):
+    result = CliRunner().invoke(app, line.split())
+    assert result.exit_code == 2 and hint in result.output
+
+
+def test_only_a_table_cuts_long_cells(farm):
+    line = ["-w", str(farm.root), "sql", "select repeat('x', 999), range(999)", "--format"]
+    table, whole = (CliRunner().invoke(app, [*line, it]).output for it in ("table", "csv"))
+    assert max(map(len, table.splitlines())) == 162 and "x" * 999 in whole
 
 
 def test_a_mixed_batch_commits_the_good_and_lists_the_bad(swath, farm, tmp_path):

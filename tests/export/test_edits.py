@@ -115,10 +115,36 @@ def test_the_edited_export_of_a_retired_item_stays_and_a_pipeline_names_both(far
         farm.remove(str(item.key))
     step = steps.Export.of(collection="scenes", output=str(path), bands="red")
     assert flows._describe(step, step.run(farm))[:2] == [
-        f"Removed {gone}, whose item is retired.",
-        f"Kept {edited}, which has been edited. Its item is retired.",
+        f"Removed {gone}: its item is retired.",
+        f"Kept {edited}, which has been edited, though its item is retired.",
     ]
     assert edited.exists() and not gone.exists()
+
+
+@pytest.mark.parametrize("settings", [{}, {"resolution": 20}], ids=["items", "days"])
+def test_no_outdated_export_stays_when_one_item_becomes_several_or_back(ws, tmp_path, settings):
+    def export(day, value):
+        ws.ingest(make.band(tmp_path / f"2020-01-0{day}.tif", value=value), "c")
+        return ws.export("c", path, **settings)
+
+    path = tmp_path / "out/a.tif"
+    export(1, 1)
+    several = export(2, 1)
+    assert several.removed == [path] and sorted(path.parent.iterdir()) == several.paths
+    assert not ws.export("c", path, datetime="2020-01-01", **settings).removed
+    paint(path)
+    assert ws.export("c", path, **settings).kept == [path]
+    path.unlink()
+    ws.remove(str(ws.search("c")[1].key))
+    assert several.paths[0] in export(1, 2).removed
+
+
+def test_a_second_evaluation_takes_away_the_report_without_an_id(farm, tmp_path):
+    farm.export("evaluations", path := tmp_path / "report.html")
+    farm.evaluate("maps", truth="labels", ignore=[1])
+    result = farm.export("evaluations", path)
+    assert result.notes == [f"Removed {path}: the export now has other names."]
+    assert len(result.written) == 2 and not path.exists()
 
 
 def test_a_dry_run_lists_a_static_catalog_only_if_it_is_due(farm, tmp_path):

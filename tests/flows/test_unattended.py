@@ -164,3 +164,14 @@ def test_a_mistake_in_the_schedule_is_told_with_its_line(tmp_path, line, message
     )
     with pytest.raises(SwathError, match=message):
         pipeline.load(path)
+
+
+def test_a_dry_run_lists_no_export_of_a_map_that_it_retires(farm, tmp_path):
+    box = make.LEFT, make.TOP - 300, make.LEFT + 300, make.TOP
+    farm.predict("cnn", "scenes", to="out", bbox=box, bbox_crs=make.CRS)
+    (path := tmp_path / "p.yaml").write_text(
+        "steps:\n- predict: {model: cnn, collection: scenes, to: out}\n"
+        "- export: {collection: out, output: a.tif}"
+    )
+    rows = forecast.of(pipeline.load(path).steps, farm)
+    assert [row.would for row in rows] == ["retire", "write", "check"]

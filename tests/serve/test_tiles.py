@@ -17,6 +17,7 @@ from swath.serve import styles, tiles
 from swath.serve.tiles import Tile
 from swath.store.raster import Raster
 from tests import make
+from tests.make_vectors import fields, vector
 
 
 def tile_at(lon, lat, z):
@@ -115,6 +116,15 @@ def test_default_styles_and_legends(farm, serving):
     }.items():
         assert api.get(f"/collections/{path}.png").status_code == status
     assert "Use class, confidence" in api.get("/collections/maps/tiles/0/0/0.png?style=x").text
+
+
+def test_parcels_are_drawn_in_their_mapped_classes(farm, serving, tmp_path):
+    shapes, _ = fields()
+    farm.ingest(vector(tmp_path / "a.gpkg", shapes, {"crop": [9] * len(shapes)}), "outlines")
+    (item,) = farm.parcels("maps", parcels="outlines", to="results").items
+    wanted = {it["color_hint"] for it in item.assets["features"]["classification:classes"]}
+    picture = np.array(Image.open(farm.root / item.assets["preview"]["href"]))
+    assert colours(picture) == colours(fetch(serving(farm), "results", over(item, 13))) == wanted
 
 
 def test_a_mosaic_shows_the_newest_clear_pixel_of_the_selection(ws, serving, tmp_path):

@@ -12,7 +12,7 @@ import shapely
 from affine import Affine
 from rasterio.features import geometry_mask
 
-from swath import SwathError, options
+from swath import SwathError, options, scores
 from swath.stages.crops.reference import Reference
 from swath.store.footprint import Region
 from swath.store.labels import Labels
@@ -192,3 +192,11 @@ def test_the_reference_opens_its_maps_and_places_its_box_once(farm, monkeypatch)
     first = reference.read(*reference.shards[0])
     monkeypatch.delattr(Labels, "open"), monkeypatch.delattr(Region, "on")
     np.testing.assert_array_equal(reference.read(*reference.shards[0]), first)
+
+
+def test_kappa_is_undefined_where_all_is_one_class(farm):
+    box = make.LEFT + 130, make.TOP - 130, make.LEFT + 170, make.TOP - 100
+    (item,) = farm.evaluate("maps", truth="labels", bbox=box, bbox_crs=make.CRS).items
+    assert "kappa undefined" in next(scores.tables(item.properties)).text
+    query = f"select value from metrics where id = '{item.id}' and metric = 'kappa'"
+    assert farm.sql(query).fetchall() == [(None,)]

@@ -6,6 +6,7 @@ import shutil
 
 import cv2
 import numpy as np
+import pyarrow.parquet as pq
 import pyogrio
 import pytest
 import torch
@@ -216,7 +217,7 @@ def test_damaged_stored_photos_do_not_stop_the_others(scouted):
 
 def test_diagnoses_export_as_one_table_whose_cells_stay_text(scouted, tmp_path):
     scouted.predict("m", "photos", to="d")
-    for name in ("d.gpkg", "d.csv"):
+    for name in ("d.gpkg", "d.csv", "d.parquet"):
         assert scouted.export("d", tmp_path / name).written == [tmp_path / name]
         assert scouted.export("d", tmp_path / name).unchanged == [tmp_path / name]
     meta, table = pyogrio.read_arrow(tmp_path / "d.gpkg")
@@ -227,6 +228,7 @@ def test_diagnoses_export_as_one_table_whose_cells_stay_text(scouted, tmp_path):
         "=rust",
         first["confidence"],
     )
+    assert pq.read_table(tmp_path / "d.parquet").to_pylist() == table.to_pylist()
     text = (tmp_path / "d.csv").read_text("utf-8-sig")
     row = next(csv.DictReader(text.splitlines()))
     assert (row["title"], row["label"], row["latitude"]) == ("'=field.jpg", "'=rust", "35.5")

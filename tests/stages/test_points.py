@@ -206,6 +206,19 @@ def test_truth_in_other_files_and_codes_is_matched_by_place(ws, tmp_path):
     assert "no class has their code: 26 (" in ws.evaluate("out", truth="truth").notes[0]
 
 
+def test_a_cloud_that_the_truth_only_touches_is_listed_as_unscored(ws, tmp_path):
+    corner = village(2, side=20)
+    corner["x"] += village(1)["x"].max() - corner["x"].min() - 0.05
+    corner["y"] += village(1)["y"].max() - corner["y"].min() - 0.05
+    ws.ingest(las(tmp_path / "corner.laz", **corner), "more")
+    ws.ingest(tmp_path / "new.laz", "more")
+    assert {it.properties["title"] for it in ws.search("more")} == {"corner.laz", "new.laz"}
+    ws.predict("m", "more", to="both")
+    for _ in range(2):
+        notes = ws.evaluate("both", truth="new").notes
+        assert notes == ["Not scored, with no labels in 'new': corner.laz."]
+
+
 def test_scores_on_the_training_clouds_say_so(ws):
     ws.train("points", "new", name="west", from_model="m", epochs=1, **WEST)
     ws.predict("west", "new", to="o")

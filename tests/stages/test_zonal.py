@@ -60,3 +60,14 @@ def test_only_the_day_of_a_new_scene_is_measured(ws, fields, tmp_path):
         ws.zonal("s2", zones="fields", to="other", bands="blue")
     with pytest.raises(SwathError, match="not for statistics"):
         ws.zonal("s2", zones="fields", to="s2")
+
+
+def test_statistics_export_as_one_table_of_all_days(ws, fields, tmp_path):
+    ws.zonal("s2", zones="fields", to="stats")
+    query = "select zone, date, band, mean, crop from {} order by all"
+    for name in ("a.csv", "a.parquet"):
+        (path,) = ws.export("stats", tmp_path / name).written
+        found, wanted = (ws.sql(query.format(it)).fetchall() for it in (f"'{path}'", "zonal_stats"))
+        assert found == wanted and ws.export("stats", path).unchanged
+    with pytest.raises(SwathError, match="Give --bbox to `swath zonal`"):
+        ws.export("stats", path, bbox=ws.search("stats")[0].geometry.bounds)

@@ -9,15 +9,38 @@ import os
 import signal
 import sys
 from importlib.metadata import entry_points, version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from swath.cli import data, models, queries, training, upkeep
 from swath_catalog.errors import SwathError, explain
 
+_NAMED_FIRST = ("export", "show", "evaluate", "parcels", "verify", "remove")  # and so have no -c
+
+
+class _Commands(TyperGroup):
+    """Says where an option of another command, or of `swath` itself, belongs."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:  # Typer does not export the class of an unknown option
+            option, command = getattr(error, "option_name", None), ctx.invoked_subcommand
+            if option in ("-w", "--workspace"):
+                hint = f"It goes before the command: swath {option} WORKSPACE {command} ..."
+            elif option in ("-c", "--collection") and command in _NAMED_FIRST:
+                hint = f"The collection follows the command: swath {command} COLLECTION ..."
+            else:
+                raise
+            vars(error).update(message=f"No such option: {option}. {hint}", possibilities=None)
+            raise
+
+
 app = typer.Typer(
     name="swath",
+    cls=_Commands,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -51,6 +51,8 @@ def print_relation(relation: duckdb.DuckDBPyRelation, format: str) -> None:
             ]
             for row in rows
         )
+    elif format == "table":  # also in a pipe, as a document or a shape may be of any length
+        rows = ([_cut(cells.text(v)) if _is_long(v) else v for v in row] for row in rows)
     print_rows(names, rows, format)
 
 
@@ -111,4 +113,12 @@ def _aligned(values: Sequence[Any]) -> list[Any]:
 
 def _table_cell(value: Any) -> str:
     text = "".join(char if char.isprintable() else " " for char in cells.text(value))
-    return text[: _WIDEST - 3] + "..." if len(text) > _WIDEST and sys.stdout.isatty() else text
+    return _cut(text) if _is_long(text) and sys.stdout.isatty() else text
+
+
+def _is_long(value: Any) -> bool:
+    return len(cells.text(value)) > _WIDEST
+
+
+def _cut(text: str) -> str:
+    return text[: _WIDEST - 3] + "..."

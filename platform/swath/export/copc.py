@@ -20,6 +20,7 @@ from laspy.vlrs.vlrlist import VLRList
 from swath import progress
 from swath.export import laz
 from swath.store import las_records, threads
+from swath.store.footprint import Region
 from swath.store.grids import Array
 from swath.store.points import RUN, Cloud
 from swath_catalog.item import Item
@@ -86,10 +87,10 @@ class _Octree:
             yield np.fromfile(path, f"V{size}", min(RUN, count - first), offset=first * size)
 
 
-def write(root: Place, item: Item, path: Path, mark: str) -> None:
+def write(root: Place, item: Item, path: Path, mark: str, region: Region | None = None) -> None:
     cloud, header = Cloud.open(root, item), laz.marked_header(root, item, mark)
     las_records.widen(header, cloud.crs)
-    low, high = np.reshape(item.properties["proj:bbox"], (2, 3))
+    count, (low, high) = cloud.extent(region)
     slack = abs(header.scales).max()
     corner, side = low - slack, float((high - low).max() + 2 * slack)
     point_format = header.point_format
@@ -102,7 +103,7 @@ def write(root: Place, item: Item, path: Path, mark: str) -> None:
     header.partial_reset()
 
     def runs() -> Iterator[Array]:
-        for columns in cloud.runs():
+        for columns in cloud.runs(region):
             table = las_records.to_table(columns, cloud.scaling)
             points = las_records.from_columns(las_records.from_table(table, header), header)
             header.grow(points)
@@ -111,7 +112,7 @@ def write(root: Place, item: Item, path: Path, mark: str) -> None:
     with (
         path.open("w+b") as file,
         tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch,
-        progress.bar(item.id, count := item.properties["pc:count"]) as advance,
+        progress.bar(item.id, count) as advance,
     ):
         header.write_to(file, encoding_errors="ignore")
         compressor = lazrs.ParLasZipCompressor(file, compression)

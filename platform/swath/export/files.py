@@ -7,7 +7,7 @@ import secrets
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +26,9 @@ from swath.export import (
     vector,
 )
 from swath.store import features, raster
+from swath.store.footprint import Region
 from swath.store.layout import Layout
+from swath.store.points import Cloud, region_of
 from swath.store.raster import Layer, Raster
 from swath_catalog import stac, summaries
 from swath_catalog.catalog import Catalog
@@ -34,7 +36,7 @@ from swath_catalog.errors import SwathError, explain
 from swath_catalog.item import Item, Json, fingerprint
 from swath_catalog.places import Place
 
-_VERSION = 2
+_VERSION = 3
 _COPC, _STAC = ".copc.laz", ".stac.parquet"
 _Mark = Callable[[Path], str | None]
 # By ending: the forms of item that it can hold, and how to tell a file of Swath's.
@@ -42,7 +44,7 @@ _FORMATS: dict[str, tuple[tuple[str, ...] | None, _Mark]] = {
     **dict.fromkeys([".tif", ".tiff"], (raster.KINDS, cog.mark_of)),
     ".zarr": (raster.KINDS, cubes.mark_of),
     **dict.fromkeys([".laz", ".las"], (("points",), laz.mark_of)),
-    ".gpkg": (("vector", "map", "labels", *table.KINDS), vector.mark_of),
+    ".gpkg": (("vector", "map", "labels", *table.PHOTOS), vector.mark_of),
     ".csv": (table.KINDS, table.mark_of),
     ".html": (("evaluation",), page.mark_of),
     ".parquet": (None, vector.mark_of),
@@ -50,8 +52,9 @@ _FORMATS: dict[str, tuple[tuple[str, ...] | None, _Mark]] = {
 }
 _ENDINGS = (
     "Rasters go to .tif or .zarr, points to .copc.laz, .laz or .las, vectors to .gpkg or .parquet, "
-    "class maps also to .gpkg, photos and diagnoses to .gpkg or .csv, evaluations to .html, and "
-    "the items of any collection to .stac.parquet or catalog.json."
+    "class maps also to .gpkg, photos and diagnoses to .gpkg, .parquet or .csv, zonal statistics "
+    "to .parquet or .csv, evaluations to .html, and the items of any collection to .stac.parquet "
+    "or catalog.json."
 )
 
 
@@ -60,7 +63,8 @@ class Exported:
     written: list[Path] = field(default_factory=list)
     unchanged: list[Path] = field(default_factory=list)
     removed: list[Path] = field(default_factory=list)
-    kept: list[Path] = field(default_factory=list)  # of retired items, but edited since
+    kept: list[Path] = field(default_factory=list)  # due for removal, but edited since
+    renamed: set[Path] = field(default_factory=set)  # of these two, those not of a retired item
 
     @property
     def paths(self) -> list[Path]:
@@ -69,9 +73,16 @@ class Exported:
     @property
     def notes(self) -> list[str]:
         return [
-            *(f"Removed {path}, whose item is retired." for path in self.removed),
-            *(f"Kept {path}, which has been edited. Its item is retired." for path in self.kept),
+            *(f"Removed {path}: {self.why(path)}." for path in self.removed),
+            *(
+                f"Kept {path}, which has been edited, though {self.why(path)}."
+                for path in self.kept
+            ),
         ]
+
+    def why(self, path: Path) -> str:
+        """Of a file that is due for removal."""
+        return "the export now has other names" if path in self.renamed else "its item is retired"
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +90,9 @@ class _File:
     path: Path
     mark: str
     write: Callable[[Path, str], None]
+    # The name that it would have alone, if it is one of several, and the other way round.
+    alone: Path | None = None
+    among: Path | None = None
 
 
 def check_format(output: Path) -> tuple[tuple[str, ...] | None, _Mark]:
@@ -98,20 +112,22 @@ def export(
 ) -> Exported:
     """One item goes to `output`; of several, each gets its id added to the name.
 
-    Photos and diagnoses are the rows of one file. Earlier exports of retired items go, so that
-    they do not lie over their successors.
+    Photos, diagnoses and statistics are the rows of one file. Earlier exports of retired items
+    go, and those that have other names now, so that they do not lie over their successors.
     """
     kinds, mark_of = check_format(output)
-    items = _chosen(items, kinds, output, settings)
+    items = _reaching(catalog.root, _chosen(items, kinds, output, settings), settings)
     try:
         if output.suffix.lower() == ".json":
             return _catalog(catalog, name, items, output, settings, dry)
         files = _planned(catalog, items, output, settings)
-        result = Exported()
+        result = Exported(renamed=set(_renamed(files, mark_of)))
         for file in files:
             due = _is_due(file, mark_of, settings.overwrite)
             (result.written if due else result.unchanged).append(file.path)
-        for path in _of_retired(catalog, name, output):
+        for path in sorted(
+            {*_of_retired(catalog, name, output), *result.renamed} - {*result.paths}
+        ):
             if found := mark_of(path):
                 intact = settings.overwrite or seals.is_intact(path, found)
                 (result.removed if intact else result.kept).append(path)
@@ -144,6 +160,16 @@ def _of_retired(catalog: Catalog, name: str, output: Path) -> Iterator[Path]:
         stem, ending = _split(_beside(output, retired))
         earlier = output.parent.glob(f"{glob.escape(stem)}*{ending}")
         yield from (path for path in earlier if _split(path)[1] == ending)
+
+
+def _renamed(files: Sequence[_File], mark_of: _Mark) -> Iterator[Path]:
+    """A file of one among several stays while it is right: this may be a narrower selection."""
+    for file in files:
+        if file.alone and _holds_something(file.alone):
+            yield file.alone
+        found = file.among and _holds_something(file.among) and mark_of(file.among)
+        if file.among and found and not found.startswith(file.mark):
+            yield file.among
 
 
 def _apply(files: Sequence[_File], result: Exported) -> None:
@@ -190,12 +216,22 @@ def _chosen(
     return chosen
 
 
+def _reaching(root: Place, items: Sequence[Item], settings: options.Export) -> Sequence[Item]:
+    """A cloud's footprint may meet a box that holds none of its points."""
+    if not (region := region_of(settings.bbox, settings.bbox_crs)):
+        return items
+    if found := [it for it in items if it.kind != "points" or Cloud.open(root, it).reaches(region)]:
+        return found
+    name = items[0].collection
+    raise SwathError(f"No point of '{name}' lies in the box. See `swath show {name}`.")
+
+
 def _planned(
     catalog: Catalog, items: Sequence[Item], output: Path, settings: options.Export
 ) -> list[_File]:
     root, suffix = catalog.root, output.suffix.lower()
-    vectors = [item for item in items if _form(item) == "vector"]
-    if _split(output)[1].lower() == _STAC or (suffix == ".parquet" and not vectors):
+    tabular = [item for item in items if _form(item) in ("vector", *table.KINDS)]
+    if _split(output)[1].lower() == _STAC or (suffix == ".parquet" and not tabular):
         mark = fingerprint("export", _VERSION, str(root), [(i.fingerprint, i.stale) for i in items])
         return [
             _File(output, mark, partial(geoparquet.write, root, items, _collection(catalog, items)))
@@ -203,24 +239,40 @@ def _planned(
     regridded = settings.bbox or settings.crs or settings.resolution
     if suffix == ".zarr" or (regridded and suffix in (".tif", ".tiff")):
         return _of_cube([Raster.open(root, item) for item in items], output, settings)
-    items = vectors if suffix == ".parquet" else items
+    items = tabular if suffix == ".parquet" else items
     rows = [item for item in items if item.kind in table.KINDS]
+    if settings.bbox and any(item.kind == table.STATISTICS for item in rows):
+        raise SwathError("Statistics have no shapes to cut. Give --bbox to `swath zonal` instead.")
     mark = fingerprint("export", _VERSION, [], [item.fingerprint for item in rows])
-    files = [_File(output, mark, partial(table.write, rows))] if rows else []
+    files = [_File(output, mark, partial(table.write, root, rows))] if rows else []
+    region = region_of(settings.bbox, settings.bbox_crs)
     for item in (item for item in items if item.kind not in table.KINDS):
-        files += _files(
-            root, item, _beside(output, item.id) if items[1:] else output, settings.bands
-        )
+        own = _files(root, item, output, settings.bands, region)
+        files += _named(own, output, item.id, several=len(items) > 1)
     return files
 
 
-def _files(root: Place, item: Item, path: Path, bands: Sequence[str] | None) -> list[_File]:
+def _named(files: Sequence[_File], output: Path, word: str, *, several: bool) -> Iterator[_File]:
+    """The files of one item or day, which as one of several gets its `word` after the stem."""
+    stem = _split(output)[0]
+    for file in files:
+        among = output.with_name(f"{stem}_{word}{file.path.name.removeprefix(stem)}")
+        yield replace(file, path=among, alone=file.path) if several else replace(file, among=among)
+
+
+def _files(
+    root: Place, item: Item, path: Path, bands: Sequence[str] | None, region: Region | None
+) -> list[_File]:
     if path.suffix.lower() in (".tif", ".tiff"):
         return _cogs(item, raster.layers_of(root, item.assets), bands, path, item.fingerprint)
-    cloud = copc if path.name.lower().endswith(_COPC) else laz
-    write = {"points": cloud, "evaluation": page, "vector": vector}.get(_form(item), polygons).write
-    mark = fingerprint("export", _VERSION, [], item.fingerprint)
-    return [_File(path, mark, partial(write, root, item))]
+    if item.kind == "evaluation":
+        region, write = None, partial(page.write, root, item)
+    else:
+        cloud = copc if path.name.lower().endswith(_COPC) else laz
+        module = {"points": cloud, "vector": vector}.get(_form(item), polygons)
+        write = partial(module.write, root, item, region=region)
+    box = [region.box, region.crs] if region else []
+    return [_File(path, fingerprint("export", _VERSION, box, item.fingerprint), write)]
 
 
 def _cogs(
@@ -243,10 +295,10 @@ def _of_cube(scenes: Sequence[Raster], output: Path, settings: options.Export) -
         cubes.refuse_scattered(layout)
     if output.suffix.lower() == ".zarr":
         return [_File(output, cubes.mark_for(layout, scenes), partial(cubes.write_zarr, layout))]
-    files = []
+    files: list[_File] = []
     for day, layers in cubes.days(layout):
-        path = _beside(output, f"{day[0].day:%Y%m%d}") if layout.days[1:] else output
-        files += _cogs(day[0].item, layers, settings.bands, path, cubes.mark_for(layout, day))
+        own = _cogs(day[0].item, layers, settings.bands, output, cubes.mark_for(layout, day))
+        files += _named(own, output, f"{day[0].day:%Y%m%d}", several=len(layout.days) > 1)
     return files
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from swath import progress
 from swath.store import las_records
+from swath.store.footprint import Region
 from swath.store.points import Cloud
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
@@ -24,14 +25,14 @@ def marked_header(root: Place, item: Item, mark: str) -> laspy.LasHeader:
     return header
 
 
-def write(root: Place, item: Item, path: Path, mark: str) -> None:
-    header = marked_header(root, item, mark)
+def write(root: Place, item: Item, path: Path, mark: str, region: Region | None = None) -> None:
+    cloud, header = Cloud.open(root, item), marked_header(root, item, mark)
     channels: set[int] = set()
     with (
         las_records.writing(path, header) as writer,
-        progress.bar(item.id, item.properties["pc:count"]) as advance,
+        progress.bar(item.id, cloud.extent(region)[0]) as advance,
     ):
-        for columns in Cloud.open(root, item).runs():
+        for columns in cloud.runs(region):
             if path.suffix.lower() == ".laz" and header.point_format.id >= 9:
                 channels.update(np.unique(columns["scanner_channel"]).tolist())
             if len(channels) > 1:  # lazrs then changes the waveform fields

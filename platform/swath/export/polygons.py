@@ -17,6 +17,7 @@ from swath import progress
 from swath.export import vector
 from swath.store import grids, mosaic, threads
 from swath.store.features import GEOMETRY, densified
+from swath.store.footprint import Region
 from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
 from swath.store.raster import Raster
@@ -28,28 +29,30 @@ _SCHEMA = pa.schema(
 )
 
 
-def write(root: Place, item: Item, path: Path, mark: str) -> None:
+def write(root: Place, item: Item, path: Path, mark: str, region: Region | None = None) -> None:
     found = Raster.open(root, item)
     (layer,) = found.having("classes")
     grid, classes = layer.grid, layer.band.classes
     names, crs = {it.value: it.name for it in classes}, grids.crs_of(grid)
-    # Hectares are those on the ground, as in `class_stats`.
+    inside = region.on(grid) if region else Window.of(grid).box
     level = pyproj.Transformer.from_crs(crs, "EPSG:6933", always_xy=True).transform
 
     def batch(codes: Array, patches: Array) -> pa.RecordBatch:
         placed = grids.to_world(patches, grid)
         flat = shapely.transform(densified(placed, crs), level, interleaved=False)
-        columns = codes, [names[it] for it in codes.tolist()], shapely.area(flat) / 1e4
+        pixels = shapely.area(patches)
+        metres = pixels * grids.as_reported(shapely.area(flat) / pixels, grid)  # as `class_stats`
+        columns = codes, [names[it] for it in codes.tolist()], metres / 1e4
         return pa.record_batch([*columns, shapely.to_wkb(placed)], schema=_SCHEMA)
 
     def batches() -> Iterator[pa.RecordBatch]:
         cut: dict[int, list[shapely.Geometry]] = defaultdict(list)
-        shards, whole = list(Window.of(grid).split(SHARD)), Window.of(grid).box.bounds
+        shards = [it for it in Window.of(grid).split(SHARD) if inside.intersects(it.box)]
+        whole = Window.of(grid).box.bounds
         with progress.bar(item.id, len(shards)) as advance:
             for shard in shards:
-                codes, patches = _patches(
-                    mosaic.classes([found.layers], grids.subgrid(grid, shard)), shard
-                )
+                pixels = mosaic.classes([found.layers], grids.subgrid(grid, shard))
+                codes, patches = _patches(pixels * grids.burn(inside, shard), shard)
                 edges = np.array(shard.box.bounds)
                 joins = ((shapely.bounds(patches) == edges) & (edges != whole)).any(axis=1)
                 for code, patch in zip(codes[joins].tolist(), patches[joins], strict=True):

@@ -1,9 +1,11 @@
-"""Photos and diagnoses as one table, with a row for each: GeoPackage or CSV."""
+"""Photos, diagnoses or zonal statistics as one table: CSV, Parquet or GeoPackage."""
 
 from __future__ import annotations
 
 import csv
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,11 +13,14 @@ import shapely
 
 from swath import cells
 from swath.export import vector
-from swath.store.features import GEOMETRY
+from swath.store.features import BATCH, GEOMETRY
 from swath.store.grids import LONLAT
+from swath_catalog import places, views
 from swath_catalog.item import Item, Json
+from swath_catalog.places import Place
 
-KINDS = ("photo", "diagnosis")
+PHOTOS, STATISTICS = ("photo", "diagnosis"), "table"
+KINDS = (*PHOTOS, STATISTICS)
 _FIXED = {
     **{"id": pa.string(), "title": pa.string(), "datetime": pa.timestamp("ms", "UTC")},
     **{"longitude": pa.float64(), "latitude": pa.float64(), "label": pa.string()},
@@ -25,6 +30,8 @@ _FIXED = {
 _MARK = "swath_export"  # the last column of a CSV file, filled in its first row
 _CHANCE = "p_"  # before the name of a class
 _ENCODING = "utf-8-sig"  # by whose mark Excel knows it
+_POINTS = {"encoding": "WKB", "geometry_types": ["Point"]}  # in degrees, as it names no CRS
+_GEO = {"version": "1.1.0", "primary_column": GEOMETRY, "columns": {GEOMETRY: _POINTS}}
 
 
 def _table(items: Sequence[Item]) -> pa.Table:
@@ -47,18 +54,32 @@ def _row(item: Item) -> Json:
     }
 
 
-def write(items: Sequence[Item], path: Path, mark: str) -> None:
-    table = _table(items)
-    if path.suffix.lower() == ".csv":
-        table = table.append_column(_MARK, [[mark, *[None] * (len(table) - 1)]])
-        rows = [table.column_names, *(row.values() for row in table.to_pylist())]
-        with path.open("w", encoding=_ENCODING, newline="") as file:
-            csv.writer(file).writerows(map(cells.for_spreadsheet, row) for row in rows)
+def write(root: Place, items: Sequence[Item], path: Path, mark: str) -> None:
+    suffix = path.suffix.lower()
+    plain = _csv if suffix == ".csv" else vector.parquet
+    if items[0].kind == STATISTICS:
+        files = [str(places.local(root / item.assets["table"]["href"])) for item in items]
+        with views.connect() as connection:  # the columns of `zonal_stats`
+            rows = connection.sql(f"from {views.parquet(files, union=True)}").to_arrow_reader(BATCH)
+            plain(rows.schema, rows, path, mark)
         return
-    places = [None if item.geometry.is_empty else shapely.to_wkb(item.geometry) for item in items]
-    table = table.append_column(GEOMETRY, pa.array(places, pa.binary()))
+    table = _table(items)
+    if suffix != ".csv":
+        points = [None if it.geometry.is_empty else shapely.to_wkb(it.geometry) for it in items]
+        table = table.append_column(GEOMETRY, pa.array(points, pa.binary()))
     batches = iter(table.to_batches())
-    vector.geopackage(items[0].kind, ["Point"], LONLAT, table.schema, batches, path, mark)
+    if suffix == ".gpkg":
+        vector.geopackage(items[0].kind, ["Point"], LONLAT, table.schema, batches, path, mark)
+    else:
+        plain(table.schema.with_metadata({"geo": json.dumps(_GEO)}), batches, path, mark)
+
+
+def _csv(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path, mark: str) -> None:
+    rows = (row.values() for batch in batches for row in batch.to_pylist())
+    first = [*next(rows, [None] * len(schema)), mark]
+    lines = chain([[*schema.names, _MARK], first], ([*row, None] for row in rows))
+    with path.open("w", encoding=_ENCODING, newline="") as file:
+        csv.writer(file).writerows(map(cells.for_spreadsheet, line) for line in lines)
 
 
 def mark_of(path: Path) -> str | None:

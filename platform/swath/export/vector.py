@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shutil
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,6 +22,7 @@ from swath.export.seals import MARK
 from swath.store import features
 from swath.store.bands import Category
 from swath.store.features import BBOX, GEOMETRY, Features
+from swath.store.footprint import Region
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
 from swath_catalog.places import Place
@@ -29,7 +30,8 @@ from swath_catalog.places import Place
 _MULTI = {"MultiPoint": shapely.multipoints, "MultiPolygon": shapely.multipolygons}
 
 
-def write(root: Place, item: Item, path: Path, mark: str) -> None:
+def write(root: Place, item: Item, path: Path, mark: str, region: Region | None = None) -> None:
+    """The features that meet the region go out whole."""
     stored = Features.open(root, item)
     with (
         pq.ParquetFile(stored.path) as file,
@@ -38,24 +40,28 @@ def write(root: Place, item: Item, path: Path, mark: str) -> None:
 
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in file.iter_batches(features.BATCH):
-                yield batch
                 advance(len(batch))
+                if region:
+                    shapes = shapely.from_wkb(batch[GEOMETRY].tolist())
+                    batch = batch.filter(stored.meeting(shapes, region.footprint))
+                if len(batch):
+                    yield batch
 
         schema = file.schema_arrow
         if path.suffix.lower() == ".gpkg":
             kinds = item.properties["swath:geometry_types"]
-            geopackage(item.kind, kinds, stored.crs, schema, batches(), path, mark, *_legend(item))
-            return
-        marked = schema.with_metadata(schema.metadata | {MARK: mark})
-        with pq.ParquetWriter(path, marked, compression="zstd") as writer:
-            for batch in batches():
-                writer.write_batch(batch)
+            listed = item.assets[features.ASSET].get("classification:classes", ())
+            legend = stored.code, list(map(Category.from_stac, listed))
+            geopackage(item.kind, kinds, stored.crs, schema, batches(), path, mark, *legend)
+        else:
+            parquet(schema, batches(), path, mark)
 
 
-def _legend(item: Item) -> tuple[str, list[Category]]:
-    listed = item.assets[features.ASSET].get("classification:classes", ())
-    column = "map_class" if item.kind == "parcels" else features.CODE
-    return column, list(map(Category.from_stac, listed))
+def parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path, mark: str) -> None:
+    marked = schema.with_metadata((schema.metadata or {}) | {MARK: mark})
+    with pq.ParquetWriter(path, marked, compression="zstd") as writer:
+        for batch in batches:
+            writer.write_batch(batch)
 
 
 def geopackage(

@@ -20,7 +20,7 @@ class Scores:
     macro_recall: float
     macro_f1: float
     mean_iou: float
-    kappa: float
+    kappa: float | None  # undefined where all is one class, on both sides
     precision: NDArray[Any]
     recall: NDArray[Any]
     f1: NDArray[Any]
@@ -47,7 +47,7 @@ def scores(matrix: NDArray[Any]) -> Scores:
         macro_recall=float(recall[support > 0].mean()),
         macro_f1=float(f1[support > 0].mean()),
         mean_iou=float(iou[support > 0].mean()),
-        kappa=float((accuracy - chance) / (1 - chance)) if chance < 1 else 0.0,
+        kappa=float((accuracy - chance) / (1 - chance)) if chance < 1 else None,
         precision=precision,
         recall=recall,
         f1=f1,

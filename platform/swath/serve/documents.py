@@ -15,7 +15,7 @@ from swath_catalog.item import Item, Json
 from swath_catalog.summaries import Summary
 
 GEOJSON = "application/geo+json"
-DRAWN = {"raster", "labels", "map", "points"}  # the kinds that have tiles
+DRAWN = {"raster", "labels", "map", "parcels", "points"}  # the kinds that have tiles
 
 
 def link(rel: str, href: str, media_type: str = "application/json", **more: object) -> Json:

@@ -29,6 +29,7 @@ ASSET = "features"
 MEDIA_TYPE = "application/vnd.apache.parquet"
 BATCH = 1 << 15  # features in memory at a time
 CODE, NAME, GEOMETRY, BBOX = "swath_class", "swath_class_name", "geometry", "bbox"
+MAPPED = "map_class"  # the class that `swath parcels` gives a feature
 WHEN = ("swath_from", "swath_to", "swath_year")
 EDGES = ("xmin", "ymin", "xmax", "ymax")
 OWN = pa.schema(
@@ -61,12 +62,12 @@ class Features:
     place: Place
     crs: str
     footprint: shapely.Geometry
+    code: str = CODE  # the column with the item's classes, which is read as `CODE`
 
     @classmethod
     def open(cls, root: Place, item: Item) -> Features:
-        return cls(
-            root / item.assets[ASSET]["href"], grids.crs_from(item.properties), item.geometry
-        )
+        place, code = root / item.assets[ASSET]["href"], MAPPED if item.kind == "parcels" else CODE
+        return cls(place, grids.crs_from(item.properties), item.geometry, code)
 
     @property
     def path(self) -> Path:
@@ -76,10 +77,11 @@ class Features:
         """The features that have a class and pass a filter."""
         from pyarrow import dataset
 
-        where &= pc.field(CODE).is_valid()
+        where &= pc.field(self.code).is_valid()
+        fields = {name: pc.field(self.code if name == CODE else name) for name in columns}
         for fragment in dataset.dataset(self.path).get_fragments():
             for group in fragment.split_by_row_group(where):
-                yield group.to_table(columns=list(columns), filter=where, use_threads=False)
+                yield group.to_table(columns=fields, filter=where, use_threads=False)
 
     def on(self, grid: GeoBox) -> Iterator[tuple[pa.Table, Array]]:
         """The features near a grid: their codes and dates, and their shapes in its pixels."""

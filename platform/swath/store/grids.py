@@ -230,10 +230,7 @@ def burn(shape: shapely.Geometry, window: Window) -> Array:
 
 
 def pixel_areas(grid: GeoBox) -> Array:
-    """Square metres of ground per pixel for each row, taken along the middle of the grid.
-
-    Where the projection is within 1% of true, as UTM is, this is the map area that a GIS reports.
-    """
+    """Square metres per pixel for each row, taken along the middle of the grid, `as_reported`."""
     rows = np.arange(grid.height) + 0.5
     cols = np.full(grid.height, grid.width / 2)
 
@@ -246,6 +243,14 @@ def pixel_areas(grid: GeoBox) -> Array:
         across = geocentric(0.05, 0) - geocentric(-0.05, 0)
         along = geocentric(0, 0.05) - geocentric(0, -0.05)
         ground = np.nan_to_num(np.linalg.norm(np.cross(across, along), axis=1) * 100, posinf=0)
+    return as_reported(ground, grid)
+
+
+def as_reported(ground: Array, grid: GeoBox) -> Array:
+    """From square metres of ground per pixel.
+
+    Where the projection is within 1% of true, as UTM is, this is the map area that a GIS reports.
+    """
     if grid.crs and grid.crs.projected:
         metres = grid.crs.proj.axis_info[0].unit_conversion_factor
         nominal = (pixel_size(grid) * metres) ** 2

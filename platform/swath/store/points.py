@@ -74,9 +74,37 @@ class Cloud:
         values, scaling = self.stored(name, span), self._scaling(name)
         return values * np.array(scaling[0]) + np.array(scaling[1]) if scaling else values
 
-    def runs(self) -> Iterator[dict[str, Array]]:
-        for start in range(0, self.item.properties["pc:count"], RUN):
-            yield self.run(slice(start, start + RUN))
+    def runs(self, region: Region | None = None) -> Iterator[dict[str, Array]]:
+        """Of those that have points in the region, these points."""
+        own = region_for(region, self.crs)
+        tiles = (tile for span in self.spans(own) for tile in range(span.start, span.stop, TILE))
+        for number in sorted({start // RUN for start in tiles}):
+            span = slice(number * RUN, (number + 1) * RUN)
+            if not own:
+                yield self.run(span)
+            elif (inside := self._inside(own, span)).any():
+                kept = inside[self.source_order(span)]
+                yield {name: values[kept] for name, values in self.run(span).items()}
+
+    def reaches(self, region: Region | None) -> bool:
+        """Whether any point lies in the region."""
+        own = region_for(region, self.crs)
+        return not own or any(self._inside(own, span).any() for span in self.spans(own))
+
+    def extent(self, region: Region | None) -> tuple[int, Array]:
+        """The number of points in a region that it reaches, and their least and greatest x y z."""
+        if not (own := region_for(region, self.crs)):
+            fields = self.item.properties
+            return fields["pc:count"], np.reshape(fields["proj:bbox"], (2, 3))
+        count, ends = 0, list[Array]()
+        for span in self.spans(own):
+            if (inside := self._inside(own, span)).any():
+                xyz = np.stack([self.physical(axis, span)[inside] for axis in "XYZ"])
+                count, ends = count + xyz.shape[1], [*ends, xyz.min(axis=1), xyz.max(axis=1)]
+        return count, np.stack([np.min(ends, axis=0), np.max(ends, axis=0)])
+
+    def _inside(self, region: Region, span: slice) -> Array:
+        return region.contains(self.physical("X", span), self.physical("Y", span), self.crs)
 
     def run(self, span: slice) -> dict[str, Array]:
         """Every stored dimension, in the source's order."""

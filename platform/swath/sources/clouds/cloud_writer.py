@@ -26,7 +26,7 @@ from swath_catalog.errors import SwathError
 from swath_catalog.item import Item, Json, Key, fingerprint
 from swath_catalog.places import Place
 
-_VERSION = 2
+_VERSION = 3
 _UNSTATED_PRECISION = 1e-6  # metres, for formats with no scale
 
 
@@ -91,6 +91,7 @@ def write(
                 **assets.SOFTWARE,
                 **measures,
                 **{name: value for name, value in applied.items() if value},
+                "title": file.source.record()["name"],
                 "proj:bbox": bounds.ravel().tolist(),
                 "swath:dated_by": file.dating.origin,
                 "swath:sources": [source.record() | file.dating.record() for source in sources],

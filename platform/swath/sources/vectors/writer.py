@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import shapely
-from affine import Affine
-from odc.geo.geobox import GeoBox
 
 from swath import progress
 from swath.jobs import SourceError
 from swath.sources.vectors import files, tables
 from swath.sources.vectors.files import VectorFile
 from swath.sources.vectors.layers import Batch, Label, Layer, identity
-from swath.store import assets, features, preview
+from swath.store import assets, feature_preview, features
 from swath.store.bands import Category
 from swath.store.features import Features
-from swath.store.grids import LONLAT
 from swath_catalog.commit import Change
 from swath_catalog.errors import SwathError
-from swath_catalog.geometry import bounds
 from swath_catalog.item import Item, Key
 from swath_catalog.places import Place
 
@@ -76,7 +70,7 @@ def _write(root: Place, folder: Path, layer: Layer, draft: Item, classes: Classe
                 out.write_batch(pa.record_batch(columns, schema=out.schema), features.BATCH // 4)
             advance(len(batch.shapes))
     listed = sorted(set(classes.values()), key=lambda category: category.value)
-    _draw(Features(path, layer.crs, draft.geometry), listed, count, picture)
+    feature_preview.draw(Features(path, layer.crs, draft.geometry), listed, count, picture)
     asset = assets.file_asset(root, path, features.MEDIA_TYPE, "data")
     asset["classification:classes"] = [category.to_stac() for category in listed]
     return replace(draft, assets={features.ASSET: asset} | assets.preview_asset(root, picture))
@@ -91,26 +85,3 @@ def _own_columns(batch: Batch, classes: Classes) -> list[pa.Array]:
     box = pa.StructArray.from_arrays(list(shapely.bounds(batch.shapes).T), features.EDGES)
     wkb = pa.array(shapely.to_wkb(batch.shapes, flavor="iso"), pa.binary())
     return [codes.take(batch.which), names.take(batch.which), *when, box, wkb]
-
-
-def _draw(stored: Features, classes: Sequence[Category], count: int, path: Path) -> None:
-    """Polygons in their class's colour. Points, and polygons too small to see, are dots."""
-    west, south, east, north = bounds(stored.footprint)
-    east += 360 * (east < west)
-    stretch = 1 / math.cos(math.radians((south + north) / 2))
-    margin, radius = 6, 3 if count < 2000 else 0  # pixels
-    size = max((east - west) / stretch, north - south) / (preview.SIDE - 2 * margin - 1)
-    shape = [
-        math.ceil(span / size) + 2 * margin for span in (north - south, (east - west) / stretch)
-    ]
-    corner = Affine(size * stretch, 0, west, 0, -size, north) @ Affine.translation(-margin, -margin)
-    out, unused = np.zeros(shape, np.uint16), np.zeros(shape, bool)
-    for table, shapes in stored.on(GeoBox(out.shape, corner, LONLAT)):
-        parts, index = features.parts_of(shapes)
-        if (small := shapely.area(parts) < 1).any():
-            dots = shapely.centroid(parts[small])
-            parts[small] = shapely.buffer(dots, radius, quad_segs=3) if radius else dots
-        features.paint(parts, table[features.CODE].to_numpy()[index], out, unused)
-    lookup = np.zeros((1 << 16, 3), np.uint8)
-    lookup[[c.value for c in classes]] = [list(bytes.fromhex(c.colour)) for c in classes]
-    preview.save(lookup[out], out != 0, path)

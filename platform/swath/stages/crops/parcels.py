@@ -16,8 +16,8 @@ from swath.jobs import Job, Plan
 from swath.stages import outputs, zonal
 from swath.stages.crops.reference import season_of
 from swath.stages.seasons import Season
-from swath.store import assets, features, threads, zones
-from swath.store.features import GEOMETRY
+from swath.store import assets, feature_preview, features, threads, zones
+from swath.store.features import GEOMETRY, MAPPED, Features
 from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
 from swath.store.labels import Labels, Legend, Validity
@@ -28,11 +28,11 @@ from swath_catalog.errors import SwathError
 from swath_catalog.item import Input, Item, Key, fingerprint
 from swath_catalog.places import Place
 
-_VERSION = 1
+_VERSION = 2
 _ADDED = pa.schema(
     [
         ("map_season", pa.string()),
-        ("map_class", pa.int32()),
+        (MAPPED, pa.int32()),
         ("map_class_name", pa.string()),
         ("map_share", pa.float64()),
         ("map_confidence", pa.float64()),
@@ -120,6 +120,9 @@ class _Parcels:
                     advance(len(batch))
             asset = assets.file_asset(self.root, path, features.MEDIA_TYPE, "data")
             asset["classification:classes"] = [it.to_stac() for it in legend.classes]
+            results = Features(path, stored.crs, source.geometry, MAPPED)
+            feature_preview.draw(results, legend.classes, count, picture := folder / "preview.png")
+            files = {features.ASSET: asset} | assets.preview_asset(self.root, picture)
         item = Item(
             collection=key.collection,
             id=key.id,
@@ -137,7 +140,7 @@ class _Parcels:
                 "swath:geometry_types": types,
                 "swath:features": count,
             },
-            assets={features.ASSET: asset},
+            assets=files,
             inputs=self.inputs,
         )
         return Change.writing(item, current)

@@ -12,7 +12,7 @@ from swath.jobs import first_few
 from swath.stages import surveys
 from swath.store import axes, grids, point_stream, selection
 from swath.store.footprint import Region, lonlat
-from swath.store.points import Cloud, region_for, region_of
+from swath.store.points import Cloud, region_of
 from swath_catalog.catalog import Catalog
 from swath_catalog.errors import SwathError
 from swath_catalog.item import Item
@@ -25,18 +25,11 @@ def select(
     region, period = region_of(settings.bbox, settings.bbox_crs), settings.period
     items = selection.select(catalog, collection, "points", period=period)
     near = point_stream.near(catalog.root, items, region)
-    if not (found := [cloud for cloud in near if _reaches(cloud, region)]):
+    if not (found := [cloud for cloud in near if cloud.reaches(region)]):
         raise SwathError(
             f"No point of '{collection}' lies in the box. See `swath show {collection}`."
         )
     return found, region
-
-
-def _reaches(cloud: Cloud, region: Region | None) -> bool:
-    if not (own := region_for(region, cloud.crs)):
-        return True
-    places = ((cloud.physical(axis, span) for axis in "XY") for span in cloud.spans(own))
-    return any(own.contains(x, y, cloud.crs).any() for x, y in places)
 
 
 def around(clouds: Sequence[Item], among: Sequence[Item], reach: float) -> list[list[Item]]:

@@ -64,9 +64,15 @@ def plan(catalog: Catalog, output: str, truth: str, settings: options.Evaluate) 
     result = scoring.plan(catalog, scored, truths, truth, settings, partial(_score, pairs, scheme))
     if lacking := scheme.lacking(used, settings.ignore):
         result.notes.append(f"Not scored, as no class has their code: {lacking}.")
-    if bare := [item for item in items if item not in scored]:
-        result.notes.append(f"Not scored, with no labels in '{truth}': {clouds.titles(bare)}.")
+    result.review = partial(_unscored, items, truth)
     return result
+
+
+def _unscored(outputs: Sequence[Item], truth: str, evaluations: Sequence[Item]) -> list[str]:
+    """Only scoring tells: footprints may touch, or overlap, and have no point in common."""
+    scored = {name for it in evaluations for name in it.properties["swath:scored"]}
+    bare = [item for item in outputs if item.id not in scored]
+    return [f"Not scored, with no labels in '{truth}': {clouds.titles(bare)}."] if bare else []
 
 
 def _pair(
@@ -126,7 +132,9 @@ def _score(pairs: Sequence[_Pair], scheme: Scheme, item: Item, folder: Path) -> 
         )
     if not matrix[:, -1].any():
         matrix, classes = matrix[:-1, :-1], classes[:-1]
-    outputs = [pair.output.cloud.item for pair in pairs]
+    counted = (pair for (pair, _), own in zip(tasks, matrices, strict=True) if own.any())
+    outputs = list(dict.fromkeys(pair.output.cloud.item for pair in counted))
+    item.properties["swath:scored"] = [it.id for it in outputs]
     model = ", ".join(sorted({it.properties["swath:model"] for it in outputs}))
     split = "includes training" if any(seen) else "test"
     item.properties.update(
