@@ -37,6 +37,7 @@ class Job:
     here: bool = False  # reads files that only this machine has
     # Shares of the work that others may do first. `work` does whatever they have not.
     parts: Sequence[Callable[[], object]] = ()
+    retires: Sequence[Item] = ()  # what its change retires, for a dry run to tell
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,7 +230,8 @@ def preview(planner: Planner) -> Report:
     """What `execute` would do."""
     plan = planner(set())
     due = [job.name for job in plan.jobs]
-    return Report([], plan.kept or plan.unchanged, plan.retire, plan.failed, plan.notes, due)
+    retired = plan.retire + [item for job in plan.jobs for item in job.retires]
+    return Report([], plan.kept or plan.unchanged, retired, plan.failed, plan.notes, due)
 
 
 def execute(catalog: Catalog, planner: Planner, runner: Runner, description: str) -> Report:

@@ -163,10 +163,9 @@ class Workspace:
         """
         from swath import options
         from swath.store import labels, patches, raster
-        from swath.store.footprint import Region
 
         it = options.Patches.of(**settings)
-        region, period = Region.parse(it.bbox, it.bbox_crs), Period.parse(it.datetime)
+        region, period = it.region, it.period
         scenes = raster.open_all(
             self.catalog, collection, "raster", region=region, period=period, filter=it.filter
         )

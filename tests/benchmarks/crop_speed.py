@@ -68,17 +68,17 @@ def mapped(ws, name, model, title, pixels, repeats):
     return size
 
 
-def whole_job(models, folder):
+def whole_job(models, name, folder):
     """The model is at hand on both sides. Its workspace is copied, which counts."""
     ws = swath.open(shutil.copytree(models, OUT / "workspace"))
     ws.ingest(folder, "new", scale=inputs.SCALE)
-    ws.predict("m", "new", to="map")
+    ws.predict(name, "new", to="map")
     return ws.export("map", OUT / "map.tif")
 
 
-def from_cogs(models, model, batch, folder, title, size):
+def from_cogs(models, name, model, batch, folder, title, size):
     (net, spec, _), work = model, "From COGs to a crop map COG"
-    ours = python(partial(whole_job, models, folder), 2, warm=bare.warm)
+    ours = python(partial(whole_job, models, name, folder), 2, warm=bare.warm)
     with rasterio.open(OUT / "map.tif") as file:
         wanted, tags = file.read(1), file.tags(1)
     codes = np.array(sorted(int(tag[6:]) for tag in tags if tag.startswith("CLASS_")))
@@ -87,7 +87,7 @@ def from_cogs(models, model, batch, folder, title, size):
     yield row("Python", ours, theirs=best(peer, 1 + (size == "small")), target=10)
     with rasterio.open(OUT / "map.tif") as file:
         assert (codes[file.read(1)] == wanted).mean() > 0.999
-    if size != "usual":
+    if size != "usual" or name != "m":
         return
 
     def copied():
@@ -123,8 +123,8 @@ def rows(sizes):
             model = train(ws, name := f"m{number or ''}", settings)
             repeats = 1 if size == "large" or "3d" in arch else 3
             batch = yield from mapped(ws, name, model, f"{title}, {arch}", height * width, repeats)
-            if not number:
-                models = Path(f"{size}-model")
+            if arch in ("attention", "cnn2d, patch 11"):
+                models = Path(f"{size}-{name}")
                 shutil.copytree(ws.root, models, ignore=shutil.ignore_patterns("s2", "c[0-9]*"))
-                yield from from_cogs(models, model, batch, folder, title, size)
+                yield from from_cogs(models, name, model, batch, folder, f"{title}, {arch}", size)
         shutil.rmtree(size)

@@ -219,6 +219,13 @@ def test_a_cloud_that_the_truth_only_touches_is_listed_as_unscored(ws, tmp_path)
         assert notes == ["Not scored, with no labels in 'new': corner.laz."]
 
 
+def test_a_training_cloud_in_another_format_is_no_test(ws, tmp_path):
+    ws.ingest(ws.export("train", tmp_path / "copy.las").paths, "copy")
+    ws.predict("m", "copy", to="o", **WEST)
+    (item,) = ws.evaluate("o", truth="copy", **WEST).items
+    assert item.properties["swath:split"] == "includes training"
+
+
 def test_scores_on_the_training_clouds_say_so(ws):
     ws.train("points", "new", name="west", from_model="m", epochs=1, **WEST)
     ws.predict("west", "new", to="o")

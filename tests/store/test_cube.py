@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import dask.array
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from rasterio.vrt import WarpedVRT
 
 import swath
+from swath.store import lazy
 from swath.store.raster import Layer
 from swath_catalog.errors import SwathError
 from tests import make
@@ -197,3 +199,35 @@ def test_scaled_and_unscaled_scenes_are_not_mixed(ws, tmp_path):
 def test_a_cube_of_nothing_says_why(farm, collection, keywords, message):
     with pytest.raises(SwathError, match=message):
         farm.cube(collection, **keywords)
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "synchronous", "processes"])
+def test_a_cube_is_computed_alike_however_dask_runs_it(sliceable, scheduler, monkeypatch):
+    monkeypatch.setattr(lazy, "SHARD", 16)
+    red, data = sliceable[0][:, 1:].data, sliceable[1][:, 1:]
+    assert red.npartitions == 12
+    with dask.config.set(scheduler=scheduler, num_workers=1):
+        whole, part, most = dask.compute(red, red[1, 2:], red.max(axis=0))
+    for found, wanted in ((whole, data), (part, data[1, 2:]), (most, data.max(axis=0))):
+        np.testing.assert_array_equal(found, wanted)
+
+
+def test_loading_takes_the_memory_of_the_result_alone(ws, tmp_path, monkeypatch):
+    monkeypatch.setattr(lazy, "SHARD", 128)
+    ws.ingest(make.band(tmp_path / "2020-01-01.tif", shape=(1024, 1024)), "c")
+    (cube := ws.cube("c")).compute()
+    tracemalloc.start()
+    loaded = cube.compute(num_workers=2)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1.5 * loaded.red.nbytes
+
+
+def test_each_computation_of_a_cube_is_its_own(sliceable):
+    red, data = sliceable[0].data, sliceable[1]
+    kept, first = red.persist(), red.compute()
+    first[:] = -1
+    kept.compute()[:] = -1
+    for found in (red.compute(), kept.compute(), red.to_delayed()[0, 0, 0].compute()):
+        np.testing.assert_array_equal(found, data)
+    assert (first == -1).all()

@@ -58,11 +58,10 @@ class PatchGan(nn.Sequential):
 class Pix2Pix(nn.Module):
     """A generator, and a discriminator that sees the input beside the real or generated image."""
 
-    def __init__(
-        self, channels: int, outputs: int, *, patch: int, filters: int, weight: float = 100
-    ) -> None:
+    weight = 100
+
+    def __init__(self, channels: int, outputs: int, *, patch: int, filters: int) -> None:
         super().__init__()
-        self.weight = weight
         self.generator = UNet(channels, outputs, patch=patch, filters=filters)
         self.critic = PatchGan(channels + outputs, patch=patch, filters=filters)
         self.apply(_initialise)
@@ -77,11 +76,10 @@ class Pix2Pix(nn.Module):
 class CycleGan(nn.Module):
     """A generator and a discriminator for each direction."""
 
-    def __init__(
-        self, channels: int, outputs: int, *, patch: int, filters: int, weight: float = 10
-    ) -> None:
+    weight = 10
+
+    def __init__(self, channels: int, outputs: int, *, patch: int, filters: int) -> None:
         super().__init__()
-        self.weight = weight
         self.generator = UNet(channels, outputs, patch=patch, filters=filters)
         self.inverse = UNet(outputs, channels, patch=patch, filters=filters)
         self.critic = PatchGan(outputs, patch=patch, filters=filters)

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask.array
 import numpy as np
 import rioxarray  # noqa: F401  (gives cubes their `.rio`)
 import xarray as xr
-from dask.array.slicing import normalize_index
 from dask.base import tokenize
 from odc.geo.geobox import GeoBox
 
 from swath.store import geozarr, grids, mosaic
 from swath.store.bands import Band
-from swath.store.geozarr import SHARD
 from swath.store.grids import Array, Window
 from swath.store.layout import Layout, physical_dtype
+from swath.store.lazy import LazyStack
 from swath.store.raster import Raster
 from swath_catalog.item import Json
-
-_CHUNK_DATES = 32
 
 
 def cube(layout: Layout, *, raw: bool = False) -> xr.Dataset:
@@ -35,7 +30,7 @@ def cube(layout: Layout, *, raw: bool = False) -> xr.Dataset:
     variables = {}
     for name, versions in layout.bands.items():
         stack = _Stack.of(days, versions, grid, raw)
-        data = _Lazy.of(stack, f"{name}-{token}")
+        data = LazyStack.of(stack, f"{name}-{token}")
         encoding = {"grid_mapping": "spatial_ref"}
         variables[name] = xr.Variable(
             ("time", "y", "x"), data, _attributes(versions, stack), encoding
@@ -48,41 +43,6 @@ def cube(layout: Layout, *, raw: bool = False) -> xr.Dataset:
     for axis, centres in geozarr.coordinates(grid).items():
         coordinates[axis] = xr.Variable(axis, centres, geozarr.axis_attributes(grid, axis))
     return xr.Dataset(variables, coordinates)
-
-
-class _Lazy(dask.array.Array):
-    """Slicing it narrows what is read, and lays the chunks out anew for what is left."""
-
-    stack: _Stack
-    own: str  # its name, until something is assigned to it
-
-    @classmethod
-    def of(cls, stack: _Stack, name: str) -> _Lazy:
-        # Small chunks take several dates, so that a task is worth its overhead.
-        pixels = math.prod(min(span[-1] + 1 - span[0], SHARD) for span in stack.spans[1:])
-        dates = min(max(SHARD**2 // pixels, 1), _CHUNK_DATES)
-        chunks = [dates, *(-(-SHARD // span.step) for span in stack.spans[1:])]
-        meta = np.empty((0, 0, 0), stack.dtype)
-        plain = dask.array.from_array(stack, tuple(chunks), name, meta=meta)
-        lazy = cls(plain.dask, plain.name, plain.chunks, meta=meta)
-        lazy.stack, lazy.own = stack, lazy.name
-        return lazy
-
-    def __getitem__(self, key: Any) -> Any:
-        parts = key if isinstance(key, tuple) else (key,)
-        if self.name != self.own or not all(isinstance(it, int | slice) for it in parts):
-            return super().__getitem__(key)
-        parts = normalize_index(parts, self.shape)
-        spans = tuple(
-            span[it] if isinstance(it, slice) else span[it : it + 1]
-            for span, it in zip(self.stack.spans, parts, strict=True)
-        )
-        if not all(span and span.step > 0 for span in spans):
-            return super().__getitem__(key)
-        name = f"{self.stack.name}-{tokenize(self.name, repr(spans))}"
-        narrow = self.of(replace(self.stack, spans=spans), name)
-        left = tuple(slice(None) if isinstance(it, slice) else 0 for it in parts)
-        return super(_Lazy, narrow).__getitem__(left)
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,13 +72,19 @@ class _Stack:
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.spans))
 
+    def narrowed(self, spans: tuple[range, ...]) -> _Stack:
+        return replace(self, spans=spans)
+
     def __getitem__(self, key: tuple[int | slice, ...]) -> Array:
+        return self.read(key)
+
+    def read(self, key: tuple[int | slice, ...], out: Array | None = None) -> Array:
         picked = [
             np.arange(it.start, it.stop, it.step)[index]
             for it, index in zip(self.spans, key, strict=True)
         ]
         times, rows, cols = map(np.atleast_1d, picked)
-        out = np.empty((times.size, rows.size, cols.size), self.dtype)
+        out = np.empty((times.size, rows.size, cols.size), self.dtype) if out is None else out
         if out.size:
             window = Window.holding(rows, cols)
             grid = grids.subgrid(self.grid, window)

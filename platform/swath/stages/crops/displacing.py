@@ -57,8 +57,6 @@ def hand_over(due: dict[Job, Mapping], older: Sequence[Item]) -> tuple[list[Job]
         for others, theirs in map(groups.pop, leaders[1:]):
             jobs += others
             retired += theirs
-    if len(groups) == 1:  # a plan retires with its first commit, and a dry run lists that
-        return [_joined(jobs, []) for jobs, _ in groups.values()], list(older)
     return [_joined(*group) for group in groups.values()], free
 
 
@@ -72,6 +70,7 @@ def _joined(jobs: Sequence[Job], retired: Sequence[Item]) -> Job:
         jobs[0],
         name=", ".join(job.name for job in jobs),
         work=partial(_together, jobs, retired),
+        retires=retired,
         parts=[part for job in jobs for part in job.parts],
     )
 

@@ -58,5 +58,8 @@ def title(cloud: Item) -> str:
 
 
 def marks(cloud: Item) -> list[str]:
-    """A cloud counts as the same after a correction, and after a copy to another collection."""
-    return [str(cloud.key), *(it["checksum"] for it in cloud.properties["swath:sources"][:1])]
+    """A cloud counts as the same after a correction, and as a copy in any format."""
+    fields = cloud.properties
+    extent = ",".join(f"{edge:.8g}" for edge in fields["proj:bbox"])
+    checksums = (it["checksum"] for it in fields["swath:sources"][:1])
+    return [str(cloud.key), f"{fields['pc:count']} in {extent}", *checksums]
