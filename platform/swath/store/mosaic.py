@@ -82,7 +82,7 @@ def classes(rasters: Sequence[Mapping[str, Layer]], grid: GeoBox) -> Array:
         (layer,) = (layer for layer in layers.values() if layer.band.role == "classes")
         values, _ = _nearest(layer, grid)
         valid = layer.band.valid(values) & unmasked(layers, layer, grid)
-        out[valid] = values[valid]
+        np.copyto(out, values, "unsafe", where=valid)
     return out
 
 

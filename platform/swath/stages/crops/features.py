@@ -105,10 +105,11 @@ def normalise(inputs: Sequence[Array], spec: Spec) -> None:
     figures = np.array([spec.mean, spec.deviation], np.float32)[..., None, None]
     for values in inputs[::2]:
         (mean, deviation), figures = np.split(figures, [values.shape[-3]], axis=1)
-        values -= mean
-        values *= 1 / deviation
-        if spec.fixed:
-            np.copyto(values, 0, where=np.isnan(values))
+        for part in values:  # each stays in the processor's cache
+            part -= mean
+            part *= 1 / deviation
+            if spec.fixed:
+                np.copyto(part, 0, where=np.isnan(part))
 
 
 def lenders(tile: Tile) -> list[Raster]:

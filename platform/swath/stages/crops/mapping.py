@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -117,7 +118,6 @@ class Mapping:
                     "swath:season": self.tile.season.to_json(),
                     "swath:selection": self.selected,
                     "swath:borrowed": borrowed,
-                    "swath:class_stats": classes.class_stats(categories, classes.measure(layers)),
                     "swath:season_cover": fitness.cover(self.tile, self.tile.scenes, spec),
                     "swath:read_bands": list(spec.bands),
                     "swath:taught": self.model.properties["swath:taught"],
@@ -126,8 +126,16 @@ class Mapping:
                 inputs=self.inputs(borrowed),
                 watches=tuple(self._watches(spec)),
             )
-            cog.write(item, [layers["class"]], tiff := folder / "map.tif", item.fingerprint)
-            preview.draw_raster(layers, picture := folder / "preview.png")
+            with ThreadPoolExecutor(1) as beside:  # GDAL leaves a core idle
+                measured = beside.submit(classes.measure, layers)
+                drawn = beside.submit(
+                    preview.draw_raster, layers, picture := folder / "preview.png"
+                )
+                cog.write(item, [layers["class"]], tiff := folder / "map.tif", item.fingerprint)
+                drawn.result()
+            item.properties["swath:class_stats"] = classes.class_stats(
+                categories, measured.result()
+            )
             item.assets["cog"] = assets.file_asset(self.root, tiff, assets.COG, "data", "visual")
             item.assets.update(assets.preview_asset(self.root, picture))
         self._kept.clear()
