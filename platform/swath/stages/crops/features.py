@@ -18,6 +18,7 @@ from swath.store.geozarr import CHUNK
 from swath.store.grids import Array, Window
 from swath.store.raster import Raster
 
+_CACHED = 4 << 20  # bytes that stay in the processor's cache
 # Sides, and the most bytes of each. Blocks smaller than a chunk decode it several times.
 _BLOCKS = (2 * CHUNK, 96 << 20), (CHUNK, 256 << 20), (CHUNK // 2, 256 << 20)
 
@@ -105,7 +106,7 @@ def normalise(inputs: Sequence[Array], spec: Spec) -> None:
     figures = np.array([spec.mean, spec.deviation], np.float32)[..., None, None]
     for values in inputs[::2]:
         (mean, deviation), figures = np.split(figures, [values.shape[-3]], axis=1)
-        for part in values:  # each stays in the processor's cache
+        for part in np.array_split(values, values.nbytes // _CACHED + 1):
             part -= mean
             part *= 1 / deviation
             if spec.fixed:
