@@ -155,7 +155,9 @@ def catalog(count):
     line = "-w", ws.root, "ingest", path, "-c", "s2", "--index-only"
     ours["Bulk load"] = "CLI", cli(*line, repeats=1), None
     query = GROUPED.format("cloud_cover", "items")
+    start, title = time.perf_counter(), f"{count:,} items"
     with served(ws.root) as (port, measured):
+        yield Row("Start the server", title, "CLI", measured(time.perf_counter() - start))
         for name, own in cases.items():
             seconds, answers = median(asker(port), own)
             ours[name] = "HTTP", measured(seconds), answers
@@ -180,7 +182,6 @@ def catalog(count):
                 for text in pair
             )
             assert one == other, name
-        title = f"{count:,} items"
         yield Row(name, title, through, own, "pgSTAC", theirs[name][0], TARGETS.get(name, 2))
     yield Row("Group by month", title, "CLI", by_command, "pgSTAC", theirs["Group by month"][0])
 

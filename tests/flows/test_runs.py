@@ -4,10 +4,12 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import matplotlib
@@ -58,7 +60,7 @@ def test_a_mistake_in_a_late_step_stops_the_run_before_the_first(command, tmp_pa
     assert "steps[1].export.bandz" in done.stderr
 
 
-def test_the_demo_needs_no_server_and_leaves_nothing_behind(command, tmp_path):
+def test_the_demo_needs_no_server_and_leaves_only_an_empty_database(command, tmp_path):
     for name in ("home", "temp"):
         (tmp_path / name).mkdir()
     places = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "temp")}
@@ -70,7 +72,10 @@ def test_the_demo_needs_no_server_and_leaves_nothing_behind(command, tmp_path):
     assert Counter(Path(name).suffix for name in listed) == {".png": 3, ".tif": 1, ".laz": 1}
     assert all((tmp_path / name).is_file() for name in listed)
     assert "wheat" in done.stdout
-    assert not [p for name in places.values() for p in Path(name).rglob("*") if p.is_file()]
+    (kept,) = (p for name in places.values() for p in Path(name).rglob("*") if p.is_file())
+    assert kept.match(".cache/swath/prefect-*.db")
+    with closing(sqlite3.connect(kept)) as empty:
+        assert not empty.execute("select * from flow_run").fetchall()
     query = "select value from metrics where split = 'test' and metric = 'macro_f1'"
     assert swath.open(tmp_path / "demo/workspace").sql(query).fetchall()[0][0] > 0.9
 
