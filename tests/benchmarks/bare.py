@@ -44,7 +44,7 @@ def network(predict):
     # An even number of the largest first, so that no core is left idle.
     blocks.sort(key=lambda block: -block[0].numel())
     timed = [block for block in blocks[: max(len(blocks) // 2, 1)] for _ in range(2)]
-    seconds = best(lambda: engine.each(compute, timed), 3)
+    seconds = best(lambda: engine.each(compute, timed), 2)
     with torch.inference_mode():
         share = sum(block[0].numel() for block in timed) / sum(sizes)
         return seconds / share, blocks[0], compute(blocks[0])

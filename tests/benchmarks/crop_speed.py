@@ -78,7 +78,10 @@ def whole_job(models, name, folder):
 
 def from_cogs(models, name, model, batch, folder, title, size):
     (net, spec, _), work = model, "From COGs to a crop map COG"
-    ours = python(partial(whole_job, models, name, folder), 2, warm=bare.warm)
+    ours = python(partial(whole_job, models, name, folder), 1 + (size != "large"), bare.warm)
+    if size == "large":  # the peer would take minutes
+        yield Row(work, title, "Python", ours)
+        return
     with rasterio.open(OUT / "map.tif") as file:
         wanted, tags = file.read(1), file.tags(1)
     codes = np.array(sorted(int(tag[6:]) for tag in tags if tag.startswith("CLASS_")))

@@ -100,8 +100,8 @@ def decode(paths, side, out=None):
         if out:
             chunks = product(data, Window(0, 0, *window.shape).split(256))
             parts = (np.ascontiguousarray(band[chunk.slices]) for band, chunk in chunks)
-            with (out / str(number)).open("wb") as file:
-                file.writelines(blosc.compress(it, b"lz4", 1, blosc.BITSHUFFLE) for it in parts)
+            packed = (blosc.compress(it, b"lz4", 1, blosc.BITSHUFFLE) for it in parts)
+            (out / str(number)).write_bytes(b"".join(packed))
 
     with rasterio.open(paths[0]) as file:
         across = file.width if file.block_shapes[0][1] == file.width else side

@@ -35,12 +35,15 @@ def ingested(title, paths, size):
     if size == "usual":
         yield row("rioxarray, tuned codecs", fastest(ways("tuned"))[1])
         yield row("That with overviews, statistics", fastest(ways("tuned", True))[1])
-        yield row("Decoding and compressing", best(partial(peers.decode, paths, 2048, OUT), 5))
+    if size in ("usual", "large"):
+        written = best(partial(peers.decode, paths, 2048, OUT), repeats)
+        yield row("Decoding, compressing and writing", written)
     if size != "fresh":
         ours = cli("-w", OUT, "ingest", *paths, "-c", "c", repeats=min(repeats, 3))
         yield Row(INGEST, title, "CLI", ours, RIOXARRAY, script(peer, 1 + (size != "large")), 2)
         ours = flow(OUT, {"ingest": {"sources": str(paths[0]), "collection": "c"}})
-        yield Row(INGEST, title, "Flow", ours, RIOXARRAY, script(peer, as_flow=True))
+        theirs = script(peer, 1 + (size != "large"), as_flow=True)
+        yield Row(INGEST, title, "Flow", ours, RIOXARRAY, theirs)
 
 
 def reprojected(title, path):

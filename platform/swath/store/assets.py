@@ -58,10 +58,9 @@ def fresh_folder(root: Place, key: Key) -> Iterator[Path]:
 
 def write(path: Path, pieces: Sequence[bytes]) -> None:
     """In a fresh folder, it is hashed for the manifest while it is at hand."""
-    with path.open("wb", 1 << 20) as file:
-        file.writelines(pieces)
+    path.write_bytes(content := b"".join(pieces))  # as one, it is written and hashed sooner
     if (found := _IN_FOLDER.fullmatch(path.as_posix())) and Path(found[1]) in _unsealed:
-        _unsealed[Path(found[1])][path] = multihash(pieces)
+        _unsealed[Path(found[1])][path] = multihash([content])
 
 
 def _seal(folder: Path, target: Place) -> None:
