@@ -9,7 +9,7 @@ from tests.benchmarks.inputs import SCALE
 
 def by_patch(net, values, days, batch):
     """The labels of (date, band, y, x) values that have their halo."""
-    side, net = 2 * net.halo + 1, net.folded()
+    side = 2 * net.halo + 1
     patches = values.unfold(2, side, 1).unfold(3, side, 1).permute(2, 3, 0, 1, 4, 5)
     rows = max(batch // patches.shape[1], 1)
     parts = (it.flatten(0, 1) for some in patches.split(rows) for it in some.split(batch, 1))

@@ -1,7 +1,9 @@
 """Mapping crops, beside the bare network, the same network patch by patch, and a whole script."""
 
+import math
 import shutil
 from functools import partial
+from operator import call
 from pathlib import Path
 from unittest.mock import patch
 
@@ -10,9 +12,11 @@ import rasterio
 import torch
 
 import swath
+from swath.nets import engine
 from swath.nets.svm import Svm
 from swath.stages.crops import architectures
 from swath.stages.crops.spec import Spec
+from swath.store.threads import CORES
 from tests.benchmarks import bare, crop_peers, inputs
 from tests.benchmarks.stack_peers import Series
 from tests.benchmarks.timing import OUT, Row, best, cli, flow, fresh_name, python, script
@@ -39,33 +43,41 @@ def train(ws, name, settings):
 
 
 def pixel_by_pixel(net, machine, x, days):
-    """The seconds for a pixel at the best batch size, that size, and the labels of 16 rows."""
+    """The seconds for a pixel at the best batch size, that size, and the labels of 16 rows.
+
+    Each core has rows of its own, which is faster than sharing a batch.
+    """
     rows = x[..., : 16 + 2 * net.halo, :]
     if machine:
         work = {0: partial(machine.predict, rows.flatten(1, 2)[0].flatten(1).T.numpy())}
     else:
-        work = {n: partial(crop_peers.by_patch, net, rows[0], days, n) for n in (128, 512, 4096)}
+        by_patch = partial(crop_peers.by_patch, net.folded(), rows[0], days)
+        work = {size: partial(by_patch, size) for size in (128, 512, 4096)}
+    seconds, size = min(
+        (best(partial(engine.each, call, [it] * CORES, readers=CORES), 2), size)
+        for size, it in work.items()
+    )
     with torch.inference_mode():
-        seconds, size = min((best(it, 2), size) for size, it in work.items())
         labels = np.asarray(work[size]()).reshape(16, -1)
-    return seconds / labels.size, size, labels
+    return seconds / labels.size / CORES, size, labels
 
 
 def predict(ws, name):
     return ws.predict(name, "s2", to=fresh_name())
 
 
-def mapped(ws, name, model, title, pixels, repeats):
+def mapped(ws, name, model, title, size, repeats):
     net, _, machine = model
     ours = python(partial(predict, ws, name), repeats, warm=bare.warm)
     row = partial(Row, "Map crops, store to store", title, "Python", ours)
     seconds, (x, *days), (found, _) = bare.network(partial(predict, ws, name))
     yield row("The bare network", seconds, 1 / 1.25)
-    seconds, size, labels = pixel_by_pixel(net, machine, x, days)
+    seconds, batch, labels = pixel_by_pixel(net, machine, x, days)
     assert (found[0, :16].numpy() == labels).mean() > 0.999
     peer = "`SVC.predict`" if machine else "That patch by patch"
-    yield row(peer, seconds * pixels, 10 if machine or net.halo > 2 else 2)
-    return size
+    if size == "usual":
+        yield row(peer, seconds * math.prod(SHAPES[size]), 10 if machine or net.halo > 2 else 2)
+    return batch
 
 
 def whole_job(models, name, folder):
@@ -85,7 +97,7 @@ def from_cogs(models, name, model, batch, folder, title, size):
     with rasterio.open(OUT / "map.tif") as file:
         wanted, tags = file.read(1), file.tags(1)
     codes = np.array(sorted(int(tag[6:]) for tag in tags if tag.startswith("CLASS_")))
-    peer = partial(crop_peers.crop_map, Series(folder), net, spec, batch, OUT / "map.tif")
+    peer = partial(crop_peers.crop_map, Series(folder), net.folded(), spec, batch, OUT / "map.tif")
     row = partial(Row, work, title, peer="odc-stac + dask + torch + rioxarray")
     yield row("Python", ours, theirs=best(peer, 1 + (size == "small")), target=10)
     with rasterio.open(OUT / "map.tif") as file:
@@ -125,7 +137,7 @@ def rows(sizes):
         ):
             model = train(ws, name := f"m{number or ''}", settings)
             repeats = 1 if size == "large" or "3d" in arch else 3
-            batch = yield from mapped(ws, name, model, f"{title}, {arch}", height * width, repeats)
+            batch = yield from mapped(ws, name, model, f"{title}, {arch}", size, repeats)
             if arch in ("attention", "cnn2d, patch 11"):
                 models = Path(f"{size}-{name}")
                 shutil.copytree(ws.root, models, ignore=shutil.ignore_patterns("s2", "c[0-9]*"))

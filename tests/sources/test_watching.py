@@ -44,6 +44,13 @@ def test_only_new_and_changed_files_are_read(ws, tmp_path, opened):
     assert len(run(scale=0.5)[1]) == 14
 
 
+def test_a_folder_named_by_a_relative_path_is_not_read_again(ws, tmp_path, opened, monkeypatch):
+    monkeypatch.chdir(make.season(tmp_path / "in").parent)
+    ws.ingest("in", "s2")
+    opened.clear()
+    assert (str(ws.ingest("in", "s2")), opened) == ("6 unchanged", [])
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_the_ledger_changes_no_outcome(tmp_path, monkeypatch, seed):
     """Files come, change and go, rivals and broken ones among them."""

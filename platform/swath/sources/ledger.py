@@ -109,9 +109,9 @@ class Ledger:
                 continue
             (location, stamp), sources = self.stamps[where], batch.sources.get(where, ())
             items = {key: mark for it in sources for key, mark in made[it.checksum].items()}
-            covered = {where, *self._beside(where), *tables.get(where, ())}
+            covered = _absolute([where, *self._beside(where), *tables.get(where, ())])
             # What is left out while others fail may be waiting for them.
-            if (items or not failed) and all(covered.issuperset(it.parts) for it in sources):
+            if (items or not failed) and all(covered >= _absolute(it.parts) for it in sources):
                 among = "" if items else self.among
                 self.entries[location] = _Entry(stamp, reader.__name__, items, among)
         stored = any(it.items for it in self.entries.values())  # or there may be no workspace
@@ -157,3 +157,8 @@ class Ledger:
         entries = ((where, self._entry(where)) for where in known)
         needed = {groups[where] for where, it in entries if it and touched & it.items.keys()}
         return {where for where in known if groups[where] not in needed}
+
+
+def _absolute(found: Iterable[Where]) -> set[Where]:
+    """GDAL names a file's parts so, however the file was named."""
+    return {it.absolute() if isinstance(it, Path) else it for it in found}
